@@ -1,2 +1,34 @@
-//! x
-fn main(){}
+//! The `kvrope` command: argument parsing and printing.
+
+mod devices;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Checks and benchmarks the KV-cache write path on this machine's devices.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List each device and back end, and why any is unavailable
+    Devices(devices::Args),
+}
+
+/// A subcommand's exit code, or why it couldn't do its job, which exits with 2.
+type Outcome = Result<ExitCode, Box<dyn std::error::Error>>;
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Devices(args) => devices::run(&args),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error}");
+        ExitCode::from(2)
+    })
+}

@@ -1,0 +1,108 @@
+//! Host memory that many views, on many threads, can read and write.
+//!
+//! Operands alias and buffers are shared, so writable bytes are atomics. Calls that race then give
+//! some mixture of their bytes, as on a GPU, and never undefined behaviour.
+#![expect(unsafe_code, reason = "bytes are viewed as atomics")]
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use crate::error::{Error, Result};
+use crate::tensor::{Storage, zeroed_vec};
+use crate::{Backend, Buffer, Device};
+
+#[derive(Clone)]
+pub(crate) enum Memory<'m> {
+    Owned(Arc<Box<[AtomicU8]>>),
+    Lent(&'m [AtomicU8]),
+    ReadOnly(&'m [u8]),
+}
+
+impl<'m> Memory<'m> {
+    pub(super) fn zeroed(len: u64) -> Result<Self> {
+        let bytes = Box::into_raw(zeroed_vec::<u8>(len)?.into_boxed_slice());
+        // SAFETY: the pointer comes from a box, and `AtomicU8` has the size, alignment and valid
+        // bit patterns of `u8`.
+        Ok(Self::Owned(Arc::new(unsafe { Box::from_raw(bytes as *mut [AtomicU8]) })))
+    }
+
+    pub(super) fn of<'b>(buffer: &'b Buffer<'m>) -> Result<&'b Self> {
+        match &buffer.storage {
+            Storage::Host(memory) => Ok(memory),
+            _ => Err(Error::WrongDevice { operand: "buffer" }),
+        }
+    }
+
+    pub(super) fn address(&self) -> u64 {
+        match self {
+            Self::ReadOnly(bytes) => bytes.as_ptr() as u64,
+            _ => self.cells().as_ptr() as u64,
+        }
+    }
+
+    pub(super) fn read(&self, offset: u64, into: &mut [u8]) {
+        let range = offset as usize..offset as usize + into.len();
+        match self {
+            Self::ReadOnly(bytes) => into.copy_from_slice(&bytes[range]),
+            _ => {
+                for (byte, cell) in into.iter_mut().zip(&self.cells()[range]) {
+                    *byte = cell.load(Relaxed);
+                }
+            }
+        }
+    }
+
+    /// Validation has refused read-only memory.
+    pub(super) fn write(&self, offset: u64, bytes: &[u8]) {
+        for (cell, &byte) in self.cells()[offset as usize..][..bytes.len()].iter().zip(bytes) {
+            cell.store(byte, Relaxed);
+        }
+    }
+
+    /// `memcpy`, the yardstick for bandwidth. Only the benchmark runner holds these buffers.
+    #[cfg(feature = "bench")]
+    pub(super) fn copy_to(&self, other: &Self) {
+        let (from, to) = (self.cells(), other.cells());
+        let len = from.len().min(to.len());
+        // SAFETY: both slices hold `len` bytes, atomics may be written through a shared pointer,
+        // and the runner's buffers are used by no other thread.
+        unsafe { std::ptr::copy(from.as_ptr(), to.as_ptr().cast_mut(), len) }
+    }
+
+    fn cells(&self) -> &[AtomicU8] {
+        match self {
+            Self::Owned(cells) => cells,
+            Self::Lent(cells) => cells,
+            Self::ReadOnly(_) => &[],
+        }
+    }
+}
+
+impl Device {
+    /// Lends `data` to this CPU device as a read-only buffer, with no copy.
+    pub fn borrow<'m, T: bytemuck::NoUninit>(&self, data: &'m [T]) -> Result<Buffer<'m>> {
+        let bytes = bytemuck::try_cast_slice(data).unwrap_or_default();
+        self.lend(Memory::ReadOnly(bytes), bytes.len())
+    }
+
+    /// Lends `data` to this CPU device, with no copy. A call on the CPU has finished when it
+    /// returns, so `data` holds the results as soon as the buffer and its views are dropped.
+    pub fn borrow_mut<'m, T: bytemuck::Pod>(&self, data: &'m mut [T]) -> Result<Buffer<'m>> {
+        let bytes: &'m mut [u8] = bytemuck::try_cast_slice_mut(data).unwrap_or_default();
+        // SAFETY: `AtomicU8` has the size, alignment and valid bit patterns of `u8`, and the
+        // exclusive borrow rules out any other access for `'m`.
+        let cells = unsafe { &*(std::ptr::from_mut(bytes) as *const [AtomicU8]) };
+        self.lend(Memory::Lent(cells), cells.len())
+    }
+
+    fn lend<'m>(&self, memory: Memory<'m>, len: usize) -> Result<Buffer<'m>> {
+        self.engine_as::<super::Cpu>(Backend::Cpu)?;
+        Ok(Buffer {
+            device: self.clone(),
+            address: memory.address(),
+            len: len as u64,
+            writable: !matches!(memory, Memory::ReadOnly(_)),
+            storage: Storage::Host(memory),
+        })
+    }
+}

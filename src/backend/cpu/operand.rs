@@ -1,0 +1,115 @@
+//! Reading and writing a view by coordinates.
+
+use super::{Memory, codec};
+use crate::error::{Error, Result};
+use crate::op::{self, Role, View};
+use crate::tensor::zeroed_vec;
+use crate::{DType, Element, Layout};
+
+pub(super) struct Operand<'a> {
+    pub view: View,
+    memory: &'a Memory<'a>,
+    /// Of the first element, in `memory`.
+    offset: u64,
+}
+
+impl<'a> Operand<'a> {
+    pub fn new(view: &View, memory: &op::Memory<'a, 'a>) -> Result<Self> {
+        let missing = Error::Placeholder { operand: view.role.name() };
+        let buffer = memory.buffer(view.role).ok_or(missing)?;
+        let offset = view.address.wrapping_sub(buffer.address);
+        Ok(Self { view: *view, memory: Memory::of(buffer)?, offset })
+    }
+
+    fn offset_of(&self, [a, b, c, column]: [u64; 4]) -> u64 {
+        let [sa, sb, sc, step] = self.view.strides;
+        self.offset + a * sa + b * sb + c * sc + column / self.view.dtype.block_len() * step
+    }
+
+    /// Visits the adjacent pieces of `len` bytes' worth of elements along the last axis.
+    fn pieces(&self, at: [u64; 4], len: usize, mut visit: impl FnMut(u64, std::ops::Range<usize>)) {
+        let (first, step) = (self.offset_of(at), self.view.strides[3]);
+        let size = self.view.dtype.block_bytes() as usize;
+        if step == size as u64 {
+            return visit(first, 0..len);
+        }
+        for index in 0..len / size {
+            visit(first + index as u64 * step, index * size..(index + 1) * size);
+        }
+    }
+
+    /// The stored bytes of `count` elements along the last axis, starting `at` a coordinate.
+    pub fn read(&self, at: [u64; 4], count: u64) -> Vec<u8> {
+        let mut bytes = vec![0; self.view.dtype.bytes(count) as usize];
+        self.pieces(at, bytes.len(), |offset, piece| self.memory.read(offset, &mut bytes[piece]));
+        bytes
+    }
+
+    pub fn write(&self, at: [u64; 4], bytes: &[u8]) {
+        self.pieces(at, bytes.len(), |offset, piece| self.memory.write(offset, &bytes[piece]));
+    }
+
+    /// Like [`read`](Self::read), for the elements from number `first` on in row-major order.
+    pub fn read_flat(&self, first: u64, count: u64) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(self.view.dtype.bytes(count) as usize);
+        self.row_parts(first, count, |at, len| bytes.extend(self.read(at, len)));
+        bytes
+    }
+
+    pub fn write_flat(&self, first: u64, count: u64, mut bytes: &[u8]) {
+        self.row_parts(first, count, |at, len| {
+            let (part, rest) = bytes.split_at(self.view.dtype.bytes(len) as usize);
+            self.write(at, part);
+            bytes = rest;
+        });
+    }
+
+    fn row_parts(&self, first: u64, count: u64, mut visit: impl FnMut([u64; 4], u64)) {
+        let [_, b, c, d] = self.view.shape;
+        let mut n = first;
+        while n < first + count {
+            let len = (d - n % d).min(first + count - n);
+            visit([n / d / c / b, n / d / c % b, n / d % c, n % d], len);
+            n += len;
+        }
+    }
+
+    /// The element's bits, zero-extended.
+    fn integer(&self, at: [u64; 4]) -> u64 {
+        let mut bytes = [0; 8];
+        self.memory.read(self.offset_of(at), &mut bytes[..self.view.dtype.block_bytes() as usize]);
+        u64::from_le_bytes(bytes)
+    }
+
+    pub fn position(&self, at: [u64; 4]) -> i32 {
+        self.integer(at) as i32
+    }
+
+    /// A row index, or `None` for padding.
+    pub fn row(&self, at: [u64; 4]) -> Option<u64> {
+        let bits = self.integer(at);
+        let is_padding = match self.view.dtype {
+            DType::I32 => (bits as i32) < 0,
+            DType::U32 => bits == u32::MAX.into(),
+            _ => (bits as i64) < 0,
+        };
+        (!is_padding).then_some(bits)
+    }
+}
+
+/// The elements of `layout`, whose first is at the start of `bytes`, as their own type or as f32.
+pub(crate) fn gather<T: Element>(layout: &Layout, bytes: &[u8]) -> Result<Vec<T>> {
+    let view = View::with_layout(Role::Src, layout, 0);
+    let src = Operand { view, memory: &Memory::ReadOnly(bytes), offset: 0 };
+    let mut values = zeroed_vec::<T>(layout.len())?;
+    let batch = super::copy::BATCH;
+    for (part, first) in values.chunks_mut(batch as usize).zip((0..).step_by(batch as usize)) {
+        let mut stored = src.read_flat(first, part.len() as u64);
+        if view.dtype != T::DTYPE {
+            stored =
+                codec::encode(DType::F32, 1.0, &codec::decode(view.dtype, view.scale, &stored));
+        }
+        bytemuck::cast_slice_mut(part).copy_from_slice(&stored);
+    }
+    Ok(values)
+}

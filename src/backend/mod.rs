@@ -1,0 +1,114 @@
+//! What a back end provides. Only the modules below this one name a vendor's crate or use `unsafe`.
+//!
+//! Calls arrive validated, so a back end fails only for what a caller can't foresee.
+
+pub(crate) mod cpu;
+
+use std::any::Any;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use crate::error::{Error, Result};
+use crate::op::Call;
+use crate::tensor::Storage;
+use crate::{Backend, Bound, Buffer, DeviceInfo};
+
+/// `Send + Sync`, except in a browser, where GPU handles are neither.
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) trait Shared: Send + Sync {}
+#[cfg(not(target_arch = "wasm32"))]
+impl<T: Send + Sync> Shared for T {}
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + Send + 'a>>;
+
+#[cfg(target_arch = "wasm32")]
+pub(crate) trait Shared {}
+#[cfg(target_arch = "wasm32")]
+impl<T> Shared for T {}
+#[cfg(target_arch = "wasm32")]
+pub(crate) type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + 'a>>;
+
+/// The outcome of work that didn't have to wait.
+pub(crate) fn ready<'a, T: Shared + 'a>(result: Result<T>) -> Pending<'a, T> {
+    Box::pin(std::future::ready(result))
+}
+
+/// One in-order stream or queue of one device.
+pub(crate) trait Engine: Shared + Any {
+    fn info(&self) -> &DeviceInfo;
+
+    /// `len` zeroed bytes, possibly none, and their address.
+    fn allocate(&self, len: u64) -> Result<(u64, Storage<'static>)>;
+
+    /// The range is inside `buffer` and not empty, and may start and end at any byte.
+    fn write(&self, buffer: &Buffer<'_>, offset: u64, bytes: &[u8]) -> Result<()>;
+
+    /// The range is as in [`write`](Self::write).
+    fn read<'a>(&'a self, buffer: &'a Buffer<'_>, offset: u64, len: u64) -> Pending<'a, Vec<u8>>;
+
+    fn synchronize(&self) -> Pending<'_, ()>;
+
+    fn take_row_fault(&self) -> Pending<'_, bool>;
+
+    /// Launches `call`, compiling only the kernels that it needs.
+    fn run(&self, call: &Call<'_, '_>) -> Result<()>;
+
+    /// Compiles enough to run every call with this one's [`Signature`](crate::op::Signature).
+    /// Operands may be empty or placeholders.
+    fn prepare(self: Arc<Self>, call: &Call<'_, '_>) -> Result<Box<dyn Program>>;
+
+    /// Kernels compiled or loaded so far.
+    fn kernel_count(&self) -> usize;
+
+    /// Runs `work` `replays` times over for each of `samples`, after a warm-up, and gives each
+    /// sample's seconds by the device's own clock.
+    #[cfg(feature = "bench")]
+    fn time<'a>(&'a self, work: Timed<'a>, replays: u32, samples: u32) -> Pending<'a, Vec<f64>>;
+}
+
+/// What the benchmark runner times.
+#[cfg(feature = "bench")]
+#[derive(Clone, Copy)]
+pub(crate) enum Timed<'a> {
+    /// These calls, one after the other.
+    Calls(&'a [Bound<'static>]),
+    /// The vendor's own copy from the first buffer of each pair to the second, which is as long.
+    Copies(&'a [(Buffer<'static>, Buffer<'static>)]),
+}
+
+/// The kernels of one signature. Neither method compiles.
+pub(crate) trait Program: Shared {
+    fn run(&self, call: &Call<'_, '_>) -> Result<()>;
+
+    fn bind(&self, call: &Call<'_, '_>) -> Result<Box<dyn Launches>>;
+}
+
+/// One call, planned and with its arguments fixed.
+pub(crate) trait Launches: Shared + Any {
+    /// `bound` owns `self`, and keeps the operands alive.
+    fn launch(&self, bound: &Bound<'_>) -> Result<()>;
+
+    /// A description of each launch, which starts with its kernel family.
+    fn kernels(&self) -> Vec<String>;
+}
+
+/// The devices of `backend`: at least one, or [`Error::Unavailable`] with the remedy.
+pub(crate) async fn list(backend: Backend) -> Result<Vec<DeviceInfo>> {
+    match backend {
+        Backend::Cpu => Ok(vec![cpu::info()]),
+        _ => Err(not_built(backend)),
+    }
+}
+
+/// Opens a device that [`list`] gave.
+pub(crate) async fn open(info: &DeviceInfo) -> Result<Arc<dyn Engine>> {
+    match info.backend {
+        Backend::Cpu => Ok(cpu::open()),
+        backend => Err(not_built(backend)),
+    }
+}
+
+fn not_built(backend: Backend) -> Error {
+    let reason = format!("this build leaves it out; enable the cargo feature `{backend}`");
+    Error::Unavailable { backend, reason }
+}

@@ -1,0 +1,182 @@
+//! The handle through which memory is allocated and operations are launched.
+
+mod info;
+mod prepared;
+mod select;
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+pub use info::{Backend, DeviceInfo, DeviceKind, Survey, Unavailable};
+pub use prepared::{Bound, Prepared};
+
+use crate::backend::{Engine, cpu};
+use crate::error::{Error, Result};
+use crate::op::Call;
+use crate::tensor::Storage;
+use crate::{Buffer, DType, Element, Layout, Operation, Rope, RopeTable, Tensor};
+
+/// One in-order stream or queue of one back end, with its kernels and its row fault.
+///
+/// Clones are the same device and compare equal. Devices opened separately share nothing, even on
+/// one GPU.
+#[derive(Clone)]
+pub struct Device(Arc<Opened>);
+
+struct Opened {
+    engine: Arc<dyn Engine>,
+    passed_over: Vec<Unavailable>,
+}
+
+impl Device {
+    pub(crate) fn new(engine: Arc<dyn Engine>) -> Self {
+        Self::with_history(engine, Vec::new())
+    }
+
+    fn with_history(engine: Arc<dyn Engine>, passed_over: Vec<Unavailable>) -> Self {
+        Self(Arc::new(Opened { engine, passed_over }))
+    }
+
+    /// The CPU reference, which is always there.
+    pub fn cpu() -> Self {
+        Self::new(cpu::open())
+    }
+
+    /// Its name, driver and limits.
+    pub fn info(&self) -> &DeviceInfo {
+        self.engine().info()
+    }
+
+    /// Its back end.
+    pub fn backend(&self) -> Backend {
+        self.info().backend
+    }
+
+    /// The back ends that [`best_async`](Self::best_async) couldn't use on its way to this device.
+    pub fn passed_over(&self) -> &[Unavailable] {
+        &self.0.passed_over
+    }
+
+    /// Allocates `len` zeroed bytes.
+    pub fn allocate(&self, len: u64) -> Result<Buffer<'static>> {
+        let limit = self.info().largest_buffer;
+        if len > limit {
+            return Err(Error::Limit { what: "the buffer's size in bytes", requested: len, limit });
+        }
+        let (address, storage) = self.engine().allocate(len)?;
+        Ok(Buffer { device: self.clone(), address, len, writable: true, storage })
+    }
+
+    /// Allocates a copy of `data`.
+    pub fn upload<T: bytemuck::NoUninit>(&self, data: &[T]) -> Result<Buffer<'static>> {
+        let buffer = self.allocate(size_of_val(data) as u64)?;
+        buffer.write(0, data)?;
+        Ok(buffer)
+    }
+
+    /// A buffer of `len` bytes with no memory behind it, to [`prepare`](Self::prepare) an
+    /// operation from layouts alone.
+    pub fn placeholder(&self, len: u64) -> Buffer<'static> {
+        let storage = Storage::Placeholder(Arc::new(()));
+        Buffer { device: self.clone(), address: 0, len, writable: true, storage }
+    }
+
+    /// Allocates a contiguous tensor of zeros.
+    pub fn zeros(&self, dtype: DType, shape: &[u64]) -> Result<Tensor<'static>> {
+        let layout = Layout::contiguous(dtype, shape)?;
+        Tensor::new(self.allocate(layout.required_bytes())?, layout)
+    }
+
+    /// Allocates a contiguous tensor that holds `data`.
+    pub fn tensor<T: Element>(&self, data: &[T], shape: &[u64]) -> Result<Tensor<'static>> {
+        let layout = Layout::contiguous(T::DTYPE, shape)?;
+        if layout.len() != data.len() as u64 {
+            let expected = format!("hold the {} elements given", data.len());
+            return Err(Error::Shape { operand: "tensor", found: shape.to_vec(), expected });
+        }
+        Tensor::new(self.upload(data)?, layout)
+    }
+
+    /// Checks `rope` and uploads its table.
+    pub fn rope(&self, rope: &Rope) -> Result<RopeTable> {
+        RopeTable::new(self, rope)
+    }
+
+    /// Launches `op` without waiting for it, first compiling any kernel that it needs.
+    pub fn run<'m>(&self, op: &impl Operation<'m>) -> Result<()> {
+        let call = op.validate(self)?;
+        require_memory(&call)?;
+        self.engine().run(&call)
+    }
+
+    /// Compiles all that operations like `op` can need, so that launching them never does.
+    pub fn prepare<'m>(&self, op: &impl Operation<'m>) -> Result<Prepared> {
+        Prepared::new(self, &op.validate(self)?)
+    }
+
+    /// Waits for all work launched so far.
+    pub async fn synchronize_async(&self) -> Result<()> {
+        self.engine().synchronize().await
+    }
+
+    /// Waits for all work launched so far, and reads and clears the row fault: whether any scatter
+    /// since the last call skipped a row index past the end.
+    pub async fn take_row_fault_async(&self) -> Result<bool> {
+        self.engine().take_row_fault().await
+    }
+
+    /// [`synchronize_async`](Self::synchronize_async), blocking.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub fn synchronize(&self) -> Result<()> {
+        pollster::block_on(self.synchronize_async())
+    }
+
+    /// [`take_row_fault_async`](Self::take_row_fault_async), blocking.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub fn take_row_fault(&self) -> Result<bool> {
+        pollster::block_on(self.take_row_fault_async())
+    }
+
+    /// Kernels compiled or loaded so far. For tests; not stable.
+    #[doc(hidden)]
+    pub fn kernel_count(&self) -> usize {
+        self.engine().kernel_count()
+    }
+
+    pub(crate) fn engine(&self) -> &dyn Engine {
+        &*self.0.engine
+    }
+
+    /// The engine as the type that the back end `expected` uses.
+    pub(crate) fn engine_as<E: Engine>(&self, expected: Backend) -> Result<&E> {
+        let engine: &dyn Any = self.engine();
+        engine.downcast_ref().ok_or_else(|| Error::WrongBackend { expected, found: self.backend() })
+    }
+
+    /// The reference goes byte by byte, so it takes a borrowed byte slice wherever that starts.
+    pub(crate) fn needs_aligned_elements(&self) -> bool {
+        self.backend() != Backend::Cpu
+    }
+}
+
+fn require_memory(call: &Call<'_, '_>) -> Result<()> {
+    match call.memory.operands().find(|(_, tensor)| tensor.buffer().is_placeholder()) {
+        Some((role, _)) => Err(Error::Placeholder { operand: role.name() }),
+        None => Ok(()),
+    }
+}
+
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Device {}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device({})", self.info())
+    }
+}

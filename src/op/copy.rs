@@ -1,0 +1,151 @@
+//! ggml's CPY, SET and SET_ROWS.
+
+use super::check::{Accepts, check_no_self_overlap, is_same_view};
+use super::{Call, Heads, Memory, Op, Role, Stages, Validate, View};
+use crate::error::{Error, LayoutError, Result};
+use crate::{DType, Device, Layout, Tensor};
+
+/// Copies and converts: element `n` of `src`, in row-major order, becomes element `n` of `dst`.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Cpy<'t, 'm> {
+    src: &'t Tensor<'m>,
+    dst: &'t Tensor<'m>,
+    hadamard: Option<u32>,
+}
+
+impl<'t, 'm> Cpy<'t, 'm> {
+    /// The element counts must be equal; the shapes need not be. `dst` may be `src`.
+    pub fn new(src: &'t Tensor<'m>, dst: &'t Tensor<'m>) -> Self {
+        Self { src, dst, hadamard: None }
+    }
+
+    /// Applies [`Stages::hadamard`] on the way. The shapes must then be equal.
+    pub fn hadamard(self, n: u32) -> Self {
+        Self { hadamard: Some(n), ..self }
+    }
+}
+
+impl<'m> Validate<'m> for Cpy<'_, 'm> {
+    fn validate(&self, device: &Device) -> Result<Call<'_, 'm>> {
+        let mut memory = Memory::default();
+        let src = memory.add(Role::Src, self.src, Accepts::CacheTypesAndI32)?;
+        let accepts = match src.dtype {
+            DType::I32 => Accepts::FloatsAndI32,
+            float if float.is_float() => Accepts::CacheTypesAndI32,
+            _ => Accepts::CacheTypes,
+        };
+        let dst = memory.add(Role::Dst, self.dst, accepts)?;
+        let op = if let Some(n) = self.hadamard {
+            let mut lane = memory.lane(src, Stages::new().hadamard(n), Role::SrcNorm)?;
+            memory.same_shape(&dst, &src)?;
+            lane.out = Some(dst);
+            Op::Heads(Heads::of(lane))
+        } else if src.len() == dst.len() {
+            Op::Cpy { src, dst }
+        } else {
+            let expected = format!("hold {} elements, like `src`", src.len());
+            return Err(memory.wrong_shape(Role::Dst, expected));
+        };
+        memory.finish(device, op, &[(Role::Src, Role::Dst)])
+    }
+}
+
+/// Writes `src` over one region of a contiguous tensor, in place or into a copy.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Set<'t, 'm> {
+    base: Option<&'t Tensor<'m>>,
+    src: &'t Tensor<'m>,
+    dst: &'t Tensor<'m>,
+    offset: u64,
+    strides: &'t [u64],
+}
+
+impl<'t, 'm> Set<'t, 'm> {
+    /// The region has `src`'s shape and the byte `strides`, and starts `offset` bytes into `dst`.
+    pub fn new(src: &'t Tensor<'m>, dst: &'t Tensor<'m>, offset: u64, strides: &'t [u64]) -> Self {
+        Self { base: None, src, dst, offset, strides }
+    }
+
+    /// Fills the rest of `dst` from `base`, which has its shape.
+    pub fn base(self, base: &'t Tensor<'m>) -> Self {
+        Self { base: Some(base), ..self }
+    }
+
+    fn region(&self) -> Result<View> {
+        let region = Layout::strided(self.src.dtype(), self.src.shape(), self.strides, self.offset)
+            .map_err(|error| match error {
+                Error::Layout(cause) => Error::Region(cause),
+                other => other,
+            })?;
+        let (end, available) = (region.required_bytes(), self.dst.layout().extent());
+        if end > available {
+            return Err(Error::Region(LayoutError::OutOfBounds { end, available }));
+        }
+        check_no_self_overlap("region", &region)?;
+        Ok(View::with_layout(Role::Dst, &region, self.dst.address().wrapping_add(self.offset)))
+    }
+}
+
+impl<'m> Validate<'m> for Set<'_, 'm> {
+    fn validate(&self, device: &Device) -> Result<Call<'_, 'm>> {
+        let mut memory = Memory::default();
+        let dst = memory.add(Role::Dst, self.dst, Accepts::FloatsAndI32)?;
+        let src = memory.add(Role::Src, self.src, Accepts::Only(dst.dtype))?;
+        if !self.dst.layout().is_contiguous() {
+            let expected = format!("be contiguous, not strided {:?}", self.dst.layout().strides());
+            return Err(memory.wrong_shape(Role::Dst, expected));
+        }
+        let mut base = None;
+        if let Some(tensor) = self.base {
+            let view = memory.add(Role::Base, tensor, Accepts::Only(dst.dtype))?;
+            memory.same_shape(&view, &dst)?;
+            base = (!is_same_view(tensor, self.dst)).then_some(view);
+        }
+        let op = Op::Set { base, src, dst, region: self.region()? };
+        memory.finish(device, op, &[(Role::Base, Role::Dst)])
+    }
+}
+
+/// Scatters and converts rows: row `t` of `src` goes to row `rows[t]` of `dst`.
+///
+/// A negative index, or a `u32` of all ones, is padding, and its row is skipped. An index past the
+/// end is skipped too, and raises the [row fault](Device::take_row_fault_async).
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct SetRows<'t, 'm> {
+    src: &'t Tensor<'m>,
+    rows: &'t Tensor<'m>,
+    dst: &'t Tensor<'m>,
+}
+
+impl<'t, 'm> SetRows<'t, 'm> {
+    /// `src` is `[B2, B1, T, C]`, `dst` is `[B2, B1, R, C]` and `rows` is `[b2, b1, T]`, repeated
+    /// over the batches. Leading axes may be left out.
+    pub fn new(src: &'t Tensor<'m>, rows: &'t Tensor<'m>, dst: &'t Tensor<'m>) -> Self {
+        Self { src, rows, dst }
+    }
+}
+
+impl<'m> Validate<'m> for SetRows<'_, 'm> {
+    fn validate(&self, device: &Device) -> Result<Call<'_, 'm>> {
+        let mut memory = Memory::default();
+        let src = memory.add(Role::Src, self.src, Accepts::FloatsAndI32)?;
+        let accepts =
+            if src.dtype.is_float() { Accepts::CacheTypes } else { Accepts::Only(src.dtype) };
+        let dst = memory.add(Role::Dst, self.dst, accepts)?;
+        let rows = memory.add(Role::Rows, self.rows, Accepts::Indices)?;
+        let [b2, b1, tokens, width] = src.shape;
+        if dst.shape != [b2, b1, dst.shape[2], width] {
+            return Err(memory.wrong_shape(Role::Dst, format!("be [{b2}, {b1}, R, {width}]")));
+        }
+        let [one, rows_b2, rows_b1, count] = rows.shape;
+        if (one, count) != (1, tokens) || !b2.is_multiple_of(rows_b2) || !b1.is_multiple_of(rows_b1)
+        {
+            let expected = format!("be [a divisor of {b2}, a divisor of {b1}, {tokens}]");
+            return Err(memory.wrong_shape(Role::Rows, expected));
+        }
+        memory.finish(device, Op::SetRows { src, rows, dst }, &[])
+    }
+}

@@ -1,0 +1,34 @@
+//! The operations: their arguments, and the checks that turn them into a [`Call`].
+
+mod append_kv;
+mod call;
+mod check;
+mod copy;
+mod heads;
+mod rope;
+mod shift;
+mod signature;
+
+pub use append_kv::AppendKv;
+pub(crate) use call::{Cache, Call, Heads, Lane, Memory, Op, Role, Rotation, View};
+pub use copy::{Cpy, Set, SetRows};
+pub use heads::{MAX_HEAD_SIZE, Stages};
+pub use rope::{ApplyRope, RopeSetRows};
+pub use shift::Shift;
+pub(crate) use signature::Signature;
+
+use crate::Device;
+use crate::error::Result;
+
+/// Something that a [`Device`] can run. `'m` is how long its operands' memory is lent.
+///
+/// This trait is sealed.
+#[expect(private_bounds, reason = "the bound seals the trait")]
+pub trait Operation<'m>: Validate<'m> {}
+
+impl<'m, T: Validate<'m>> Operation<'m> for T {}
+
+pub(crate) trait Validate<'m> {
+    /// Checks all that can be known on the host, the same way for every back end.
+    fn validate(&self, device: &Device) -> Result<Call<'_, 'm>>;
+}

@@ -1,0 +1,64 @@
+//! What preparing an operation fixes.
+
+use super::{Call, Op, Role};
+use crate::error::{Error, Result};
+use crate::{DType, Tensor};
+
+/// Calls with one signature can run on the same compiled kernels. They may differ in sizes,
+/// offsets, strides, buffers, scales, eps and `Rope` table.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Signature {
+    dtypes: [Option<DType>; Role::ALL.len()],
+    shape: Shape,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Shape {
+    Cpy { converts: bool },
+    Set,
+    SetRows,
+    Heads([Option<LaneShape>; 3]),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct LaneShape {
+    norm: bool,
+    hadamard: Option<u32>,
+    /// Fixed only where a stage needs the whole head.
+    head_size: Option<u64>,
+}
+
+impl Signature {
+    pub fn of(call: &Call<'_, '_>) -> Self {
+        let shape = match &call.op {
+            Op::Cpy { src, dst } => Shape::Cpy { converts: !src.same_encoding(dst) },
+            Op::Set { .. } => Shape::Set,
+            Op::SetRows { .. } => Shape::SetRows,
+            Op::Heads(heads) => Shape::Heads(std::array::from_fn(|index| {
+                heads.lanes.get(index).map(|lane| LaneShape {
+                    norm: lane.norm.is_some(),
+                    hadamard: lane.hadamard,
+                    head_size: (lane.norm.is_some() || lane.rotates).then_some(lane.src.shape[3]),
+                })
+            })),
+        };
+        Self { dtypes: call.memory.tensors.map(|tensor| tensor.map(Tensor::dtype)), shape }
+    }
+
+    /// Refuses a call with another signature, and names the difference.
+    pub fn admit(&self, call: &Call<'_, '_>) -> Result<()> {
+        let other = Self::of(call);
+        if *self == other {
+            return Ok(());
+        }
+        let name = |dtype: Option<DType>| dtype.map_or("absent", DType::name);
+        let mut operands = Role::ALL.iter().zip(self.dtypes).zip(other.dtypes);
+        let difference = match operands.find(|((_, prepared), given)| prepared != given) {
+            Some(((role, prepared), given)) => {
+                format!("`{}`, which is {} and was {}", role.name(), name(given), name(prepared))
+            }
+            None => "its kind, its stages or its head size".to_owned(),
+        };
+        Err(Error::NotPrepared { difference })
+    }
+}

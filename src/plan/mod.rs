@@ -1,0 +1,11 @@
+//! From operations to launches. Nothing here touches a device.
+//!
+//! [`lower`] turns an operation into jobs, which are the same for every GPU back end.
+
+mod divisor;
+mod lower;
+mod walk;
+
+pub(crate) use divisor::Divisor;
+pub(crate) use lower::{CopyJob, Job, Scatter, lower};
+pub(crate) use walk::{Axis, MAX_AXES, SharedAxis, Walk};

@@ -1,0 +1,254 @@
+//! Where a tensor's elements lie in its buffer.
+
+use super::DType;
+use crate::error::{LayoutError, Result};
+
+pub(crate) const MAX_RANK: usize = 4;
+
+/// No buffer is this large, and sums of a few such extents still fit in 64 bits.
+const MAX_EXTENT: u64 = 1 << 60;
+
+/// A dtype, a byte offset, sizes and byte strides. Axes go outermost first.
+///
+/// A layout is valid once built: it is aligned for its dtype and its extent doesn't overflow.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Layout {
+    dtype: DType,
+    rank: u8,
+    scale: f32,
+    offset: u64,
+    /// Bytes from `offset` to the end of the last element; 0 if there is none.
+    extent: u64,
+    /// Padded in front with axes of size 1 and stride 0.
+    pub(crate) sizes: [u64; MAX_RANK],
+    pub(crate) steps: [u64; MAX_RANK],
+}
+
+impl Layout {
+    /// A dense row-major layout at offset 0.
+    pub fn contiguous(dtype: DType, shape: &[u64]) -> Result<Self> {
+        let strides = dense_strides(dtype, &padded(shape, 1)?);
+        Self::strided(dtype, shape, &strides[MAX_RANK - shape.len()..], 0)
+    }
+
+    /// Any layout, with `strides` and `offset` in bytes. The last stride of a block type is the
+    /// size of a block.
+    pub fn strided(dtype: DType, shape: &[u64], strides: &[u64], offset: u64) -> Result<Self> {
+        let sizes = padded(shape, 1)?;
+        if strides.len() != shape.len() {
+            let (sizes, strides) = (shape.len(), strides.len());
+            return Err(LayoutError::StrideCount { sizes, strides }.into());
+        }
+        let (rank, steps) = (shape.len() as u8, padded(strides, 0)?);
+        let mut layout = Self { dtype, rank, scale: 1.0, offset, extent: 0, sizes, steps };
+        if !sizes[3].is_multiple_of(dtype.block_len()) {
+            return Err(LayoutError::PartialBlock { dtype, elements: sizes[3] }.into());
+        }
+        if !sizes.contains(&0) {
+            layout.extent = layout.measure().ok_or_else(|| LayoutError::Overflow {
+                shape: shape.to_vec(),
+                strides: strides.to_vec(),
+                offset,
+            })?;
+            layout.check_alignment()?;
+        }
+        Ok(layout)
+    }
+
+    /// The layout of a ggml tensor, whose `ne` and `nb` go innermost first.
+    pub fn from_ggml(dtype: DType, ne: &[u64], nb: &[u64], offset: u64) -> Result<Self> {
+        let (mut shape, mut strides) = (padded(ne, 1)?, padded(nb, 0)?);
+        shape.reverse();
+        strides.reverse();
+        Self::strided(dtype, &shape[..ne.len()], &strides[..nb.len()], offset)
+    }
+
+    /// Sets the scale of an fp8 layout: a value is its code times `scale`.
+    pub fn with_scale(self, scale: f32) -> Result<Self> {
+        if scale == 1.0 || self.dtype.is_fp8() && scale > 0.0 && scale.is_finite() {
+            Ok(Self { scale, ..self })
+        } else {
+            Err(LayoutError::Scale { dtype: self.dtype, scale }.into())
+        }
+    }
+
+    /// The element type.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The size of each axis in elements, outermost first.
+    pub fn shape(&self) -> &[u64] {
+        &self.sizes[self.padding()..]
+    }
+
+    /// The stride of each axis in bytes, outermost first.
+    pub fn strides(&self) -> &[u64] {
+        &self.steps[self.padding()..]
+    }
+
+    /// Bytes from the start of the buffer to the first element.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// The scale of an fp8 layout, and 1 for the others.
+    pub fn scale(&self) -> f32 {
+        self.scale
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> u64 {
+        if self.is_empty() { 0 } else { self.sizes.iter().product() }
+    }
+
+    /// Whether an axis has size 0.
+    pub fn is_empty(&self) -> bool {
+        self.extent == 0
+    }
+
+    /// The length of the shortest buffer that holds this layout.
+    pub fn required_bytes(&self) -> u64 {
+        if self.is_empty() { 0 } else { self.offset + self.extent }
+    }
+
+    /// Whether the elements follow each other in row-major order with no gaps.
+    pub fn is_contiguous(&self) -> bool {
+        self.is_empty() || self.steps_equal(&dense_strides(self.dtype, &self.sizes))
+    }
+
+    /// Keeps `len` entries of `axis`, from `start` on.
+    pub fn narrow(&self, axis: usize, start: u64, len: u64) -> Result<Self> {
+        let end = start.checked_add(len);
+        if self.shape().get(axis).zip(end).is_none_or(|(&size, end)| end > size) {
+            let shape = self.shape().to_vec();
+            return Err(LayoutError::Narrow { axis, start, len, shape }.into());
+        }
+        let axis = axis + self.padding();
+        let block = if axis == 3 { self.dtype.block_len() } else { 1 };
+        if !start.is_multiple_of(block) {
+            return Err(LayoutError::PartialBlock { dtype: self.dtype, elements: start }.into());
+        }
+        let mut sizes = self.sizes;
+        sizes[axis] = len;
+        // Only a view that ends up empty can saturate, and that may point anywhere.
+        let offset = self.offset.saturating_add((start / block).saturating_mul(self.steps[axis]));
+        self.derive(&sizes[self.padding()..], self.strides(), offset)
+    }
+
+    /// Reorders the axes: axis `i` of the result is axis `order[i]` of this layout.
+    pub fn permute(&self, order: &[usize]) -> Result<Self> {
+        let (rank, dtype) = (self.shape().len(), self.dtype);
+        let is_order = order.len() == rank && (0..rank).all(|axis| order.contains(&axis));
+        if !is_order || dtype.is_block() && order[rank - 1] != rank - 1 {
+            return Err(LayoutError::Permute { order: order.to_vec(), rank, dtype }.into());
+        }
+        let (mut shape, mut strides) = ([0; MAX_RANK], [0; MAX_RANK]);
+        for (to, &from) in order.iter().enumerate() {
+            (shape[to], strides[to]) = (self.shape()[from], self.strides()[from]);
+        }
+        self.derive(&shape[..rank], &strides[..rank], self.offset)
+    }
+
+    /// Views the same elements, in the same row-major order, under another shape. Fails where
+    /// that would need a copy.
+    pub fn reshape(&self, shape: &[u64]) -> Result<Self> {
+        let dense = Self::contiguous(self.dtype, shape)?;
+        let strides = match (dense.len() == self.len(), self.is_empty()) {
+            (false, _) => None,
+            (true, true) => Some(dense.steps),
+            (true, false) => self.regroup(dense.block_counts()),
+        };
+        let strides = strides.ok_or_else(|| LayoutError::Reshape {
+            from: self.shape().to_vec(),
+            strides: self.strides().to_vec(),
+            to: shape.to_vec(),
+        })?;
+        self.derive(shape, &strides[dense.padding()..], self.offset)
+    }
+
+    /// The padded sizes, with the last counted in blocks, so that each goes with its stride.
+    pub(crate) fn block_counts(&self) -> [u64; MAX_RANK] {
+        let [a, b, c, d] = self.sizes;
+        [a, b, c, d / self.dtype.block_len()]
+    }
+
+    pub(crate) fn extent(&self) -> u64 {
+        self.extent
+    }
+
+    /// Compares strides on the axes where they matter.
+    pub(crate) fn steps_equal(&self, steps: &[u64; MAX_RANK]) -> bool {
+        (0..MAX_RANK).all(|axis| self.sizes[axis] == 1 || self.steps[axis] == steps[axis])
+    }
+
+    fn padding(&self) -> usize {
+        MAX_RANK - usize::from(self.rank)
+    }
+
+    fn derive(&self, shape: &[u64], strides: &[u64], offset: u64) -> Result<Self> {
+        Ok(Self { scale: self.scale, ..Self::strided(self.dtype, shape, strides, offset)? })
+    }
+
+    fn measure(&self) -> Option<u64> {
+        self.sizes.iter().try_fold(1_u64, |count, &size| count.checked_mul(size))?;
+        let mut extent = self.dtype.block_bytes();
+        for (count, step) in self.block_counts().into_iter().zip(self.steps) {
+            extent = extent.checked_add((count - 1).checked_mul(step)?)?;
+        }
+        (extent.checked_add(self.offset)? <= MAX_EXTENT).then_some(extent)
+    }
+
+    fn check_alignment(&self) -> Result<(), LayoutError> {
+        let (dtype, alignment) = (self.dtype, self.dtype.alignment());
+        let strides = self.steps.iter().map(|&step| ("stride", step));
+        for (what, bytes) in strides.chain([("offset", self.offset)]) {
+            if bytes & (alignment - 1) != 0 {
+                return Err(LayoutError::Misaligned { what, bytes, alignment, dtype });
+            }
+        }
+        let (stride, expected) = (self.steps[3], dtype.block_bytes());
+        if dtype.is_block() && stride != expected {
+            return Err(LayoutError::BlockStride { dtype, stride, expected });
+        }
+        Ok(())
+    }
+
+    /// Strides for `counts`, cut from the evenly strided runs of this layout, innermost first.
+    fn regroup(&self, counts: [u64; MAX_RANK]) -> Option<[u64; MAX_RANK]> {
+        let axes = self.block_counts().into_iter().zip(self.steps);
+        let mut axes = axes.rev().filter(|&(count, _)| count > 1);
+        let (mut left, mut step) = (1_u64, self.dtype.block_bytes());
+        let mut strides = [0; MAX_RANK];
+        for (stride, count) in strides.iter_mut().zip(counts).rev() {
+            while !left.is_multiple_of(count) {
+                let (outer_count, outer_step) = axes.next()?;
+                if left == 1 {
+                    step = outer_step;
+                } else if outer_step != left * step {
+                    return None;
+                }
+                left *= outer_count;
+            }
+            *stride = step;
+            (left, step) = (left / count, step * count);
+        }
+        Some(strides)
+    }
+}
+
+fn padded(values: &[u64], fill: u64) -> Result<[u64; MAX_RANK], LayoutError> {
+    if values.is_empty() || values.len() > MAX_RANK {
+        return Err(LayoutError::Rank { rank: values.len(), limit: MAX_RANK });
+    }
+    let mut padded = [fill; MAX_RANK];
+    padded[MAX_RANK - values.len()..].copy_from_slice(values);
+    Ok(padded)
+}
+
+/// Saturates, which leaves the refusal to the extent's check.
+fn dense_strides(dtype: DType, sizes: &[u64; MAX_RANK]) -> [u64; MAX_RANK] {
+    let row = (sizes[3] / dtype.block_len()).saturating_mul(dtype.block_bytes());
+    let plane = row.saturating_mul(sizes[2]);
+    [plane.saturating_mul(sizes[1]), plane, row, dtype.block_bytes()]
+}
