@@ -1,6 +1,6 @@
 //! Everything that can go wrong, with the operand's name and the numbers.
 
-use crate::{Backend, DType};
+use crate::{Backend, ConfigError, DType};
 
 /// The result of any call into this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -13,6 +13,9 @@ pub enum Error {
     /// A view can't be built.
     #[error(transparent)]
     Layout(#[from] LayoutError),
+    /// A model's `config.json` gives no rotation.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
     /// The region of a [`Set`](crate::Set) is no view into its destination.
     #[error("`region` is not a view into `dst`: {0}")]
     Region(LayoutError),

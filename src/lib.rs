@@ -58,5 +58,5 @@ pub use error::{Error, LayoutError, Result};
 pub use op::{
     AppendKv, ApplyRope, Cpy, MAX_HEAD_SIZE, Operation, RopeSetRows, Set, SetRows, Shift, Stages,
 };
-pub use rope::{Rope, RopeMode, RopeTable};
+pub use rope::{ConfigError, HfConfig, Rope, RopeMode, RopeTable};
 pub use tensor::{Buffer, DType, Element, Layout, Tensor};

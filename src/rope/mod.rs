@@ -1,11 +1,13 @@
 //! Rotary position embeddings: their parameters, and the table that kernels read.
 
 mod formula;
+mod hf;
 mod table;
 
 use std::fmt;
 use std::str::FromStr;
 
+pub use hf::{ConfigError, HfConfig};
 pub(crate) use table::Pairing;
 pub use table::RopeTable;
 

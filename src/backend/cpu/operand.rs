@@ -90,7 +90,7 @@ impl<'a> Operand<'a> {
         let bits = self.integer(at);
         let is_padding = match self.view.dtype {
             DType::I32 => (bits as i32) < 0,
-            DType::U32 => bits == u32::MAX.into(),
+            DType::U32 => bits == u64::from(u32::MAX),
             _ => (bits as i64) < 0,
         };
         (!is_padding).then_some(bits)

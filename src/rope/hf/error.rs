@@ -1,0 +1,94 @@
+//! Why a `config.json` gives no rotation.
+
+/// Why a `config.json` gives no [`Rope`](crate::Rope).
+///
+/// A `field` is a path from the top of the file, such as `text_config.rope_scaling.factor`.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConfigError {
+    /// The text is longer than a configuration can be.
+    #[error("config.json has {bytes} bytes; the limit is {limit}")]
+    #[non_exhaustive]
+    TooLarge {
+        /// The length of the text.
+        bytes: usize,
+        /// The longest text that is read.
+        limit: usize,
+    },
+
+    /// The text is not a JSON object, or is nested too deeply.
+    #[error("config.json is not a JSON object: {reason}")]
+    #[non_exhaustive]
+    Syntax {
+        /// What is wrong, and at which line and column.
+        reason: String,
+    },
+
+    /// A field is absent or null, and has no default.
+    #[error("config.json lacks `{field}`")]
+    #[non_exhaustive]
+    Missing {
+        /// The field.
+        field: String,
+    },
+
+    /// A field has the wrong type, is out of range, or contradicts the rest of the file.
+    #[error("`{field}` in config.json is {found}; expected {expected}")]
+    #[non_exhaustive]
+    Invalid {
+        /// The field.
+        field: String,
+        /// Its value, cut short if it is long.
+        found: String,
+        /// What it may be.
+        expected: String,
+    },
+
+    /// The file names a scaling that has no formula here.
+    #[error(
+        "`{field}` in config.json is the unknown scaling {name}; the known ones are default, \
+         linear, dynamic, yarn, llama3, longrope and proportional"
+    )]
+    #[non_exhaustive]
+    UnknownScaling {
+        /// The field that names it.
+        field: String,
+        /// Its name, in quotes.
+        name: String,
+    },
+
+    /// The file doesn't settle the pairing: give it with [`HfConfig::mode`](crate::HfConfig::mode).
+    #[error("give the pairing with `HfConfig::mode`: `{field}` in config.json {reason}")]
+    #[non_exhaustive]
+    ModeNeeded {
+        /// The field that leaves it open, usually `model_type`.
+        field: String,
+        /// How it does.
+        reason: String,
+    },
+
+    /// The layer types differ, and none of them was chosen with
+    /// [`HfConfig::layer_type`](crate::HfConfig::layer_type).
+    #[error(
+        "config.json has settings for each layer type; give `HfConfig::layer_type` one of: {}",
+        known.join(", ")
+    )]
+    #[non_exhaustive]
+    LayerTypeNeeded {
+        /// The layer types in the file.
+        known: Vec<String>,
+    },
+
+    /// The model, or this layer type, doesn't rotate its keys.
+    #[error("`{field}` in config.json switches RoPE off")]
+    #[non_exhaustive]
+    NoRope {
+        /// The field that says so.
+        field: String,
+    },
+
+    /// [`RopeMode::Vision`](crate::RopeMode::Vision) was asked for; only the language model's
+    /// settings are read.
+    #[error("config.json gives the language model's rotation, which can't have the vision mode")]
+    VisionMode,
+}
