@@ -19,7 +19,7 @@ TORCH_DTYPES = {
 }
 OUTPUTS = ("dst", "q_out", "v_cache")
 FIRST_POSITION = 1000
-LEAST_SLOTS = 4096
+LEAST_SLOTS = 64
 SAMPLED_ROWS = 16
 
 
