@@ -46,6 +46,9 @@
 #![allow(dead_code, unused_imports, reason = "the GPU back ends are still to come")]
 
 mod backend;
+#[cfg(feature = "bench")]
+#[doc(hidden)]
+pub mod bench;
 mod device;
 mod error;
 mod op;

@@ -1,6 +1,10 @@
 //! The `kvrope` command: argument parsing and printing.
 
+mod bench;
 mod devices;
+mod report;
+mod table;
+mod text_file;
 
 use std::process::ExitCode;
 
@@ -18,6 +22,10 @@ struct Cli {
 enum Command {
     /// List each device and back end, and why any is unavailable
     Devices(devices::Args),
+    /// Time the operations on each device, beside that device's copy bandwidth
+    Bench(bench::Args),
+    /// Merge reports from `bench --json` into one Markdown table
+    Report(report::Args),
 }
 
 /// A subcommand's exit code, or why it couldn't do its job, which exits with 2.
@@ -26,6 +34,8 @@ type Outcome = Result<ExitCode, Box<dyn std::error::Error>>;
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Devices(args) => devices::run(&args),
+        Command::Bench(args) => bench::run(&args),
+        Command::Report(args) => report::run(&args),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error}");

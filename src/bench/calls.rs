@@ -1,0 +1,132 @@
+//! A layer's calls, and the operands that all layers share, as they do in an engine.
+
+use super::layer::{Lane, Layer};
+use super::noise;
+use super::workload::{Op, Variant, Workload};
+use crate::{
+    AppendKv, ApplyRope, Bound, Cpy, DType, Device, Operation, Result, RopeSetRows, RopeTable, Set,
+    SetRows, Shift, Stages, Tensor,
+};
+
+const FIRST_POSITION: i32 = 1000;
+const NORM_EPS: f32 = 1e-6;
+
+pub(super) struct Shared<'w> {
+    device: Device,
+    workload: &'w Workload,
+    table: RopeTable,
+    /// Also the deltas of a shift.
+    positions: Tensor<'static>,
+    rows: Tensor<'static>,
+    weight: Tensor<'static>,
+    /// Holds the rotated keys between unfused calls.
+    scratch: Option<Tensor<'static>>,
+}
+
+impl<'w> Shared<'w> {
+    /// For the workload's tokens with these numbers, which go to these `slots`.
+    pub fn new(
+        device: &Device,
+        workload: &'w Workload,
+        tokens: &[u64],
+        slots: &[u64],
+    ) -> Result<Self> {
+        let (model, count) = (&workload.model, tokens.len() as u64);
+        let axis = |axis: i32| tokens.iter().map(move |&t| FIRST_POSITION + (t as i32 >> axis));
+        let positions = if model.rope.mode().has_sections() {
+            device.tensor(&(0..3).flat_map(axis).collect::<Vec<_>>(), &[3, count])?
+        } else {
+            device.tensor(&axis(0).collect::<Vec<_>>(), &[count])?
+        };
+        let rows: Vec<_> = slots.iter().map(|&slot| slot as i64).collect();
+        let scratch = || device.zeros(DType::F32, &[count, model.kv_heads, model.head_size]);
+        Ok(Self {
+            device: device.clone(),
+            workload,
+            table: device.rope(&model.rope)?,
+            positions,
+            rows: device.tensor(&rows, &[count])?,
+            weight: device.tensor(&noise::values(model.head_size), &[model.head_size])?,
+            scratch: workload.is(Variant::Unfused).then(scratch).transpose()?,
+        })
+    }
+
+    /// The bytes of these operands that a layer must read.
+    pub fn bytes_read(&self) -> u64 {
+        let op = self.workload.op;
+        let read = [
+            (op.rotates(), &self.positions),
+            (op.scatters(), &self.rows),
+            (self.workload.is(Variant::Norm), &self.weight),
+        ];
+        read.iter().filter(|(is_read, _)| *is_read).map(|(_, tensor)| tensor.buffer().len()).sum()
+    }
+
+    /// The calls that do `layer`'s work, in order.
+    pub fn bind(&self, layer: &Layer) -> Result<Vec<Bound<'static>>> {
+        match &self.scratch {
+            Some(scratch) => self.unfused(layer, scratch),
+            None => Ok(vec![self.fused(layer)?]),
+        }
+    }
+
+    fn fused(&self, layer: &Layer) -> Result<Bound<'static>> {
+        let Self { workload, table, positions, rows, .. } = self;
+        let Lane { src, dst, .. } = &layer.main;
+        let hadamard = workload.is(Variant::Hadamard).then_some(workload.model.head_size as u32);
+        let mixed = hadamard.into_iter().fold(Stages::new(), Stages::hadamard);
+        let norm = workload.is(Variant::Norm).then_some(&self.weight);
+        let stages = norm.map_or(mixed, |weight| mixed.norm(NORM_EPS).norm_weight(weight));
+        match workload.op {
+            Op::Cpy if workload.is(Variant::Permuted) => {
+                self.call(&Cpy::new(&src.permute(&[1, 0, 2])?, &dst.permute(&[1, 0, 2])?))
+            }
+            Op::Cpy => self.call(&hadamard.into_iter().fold(Cpy::new(src, dst), Cpy::hadamard)),
+            Op::Set => {
+                let set = Set::new(src, dst, 0, dst.layout().strides());
+                self.call(&layer.base.iter().fold(set, Set::base))
+            }
+            Op::SetRows => self.scatter(src, dst),
+            Op::Rope => self.call(&ApplyRope::new(src, positions, dst, table).stages(stages)),
+            Op::RopeSetRows => {
+                self.call(&RopeSetRows::new(src, positions, rows, dst, table).stages(stages))
+            }
+            Op::AppendKv => {
+                let mut op =
+                    AppendKv::new(src, dst, rows).rope(positions, table).key_stages(stages);
+                if let Some([q, v]) = &layer.q_and_v {
+                    op = op.queries(&q.src, &q.dst).query_stages(stages);
+                    op = op.values(&v.src, &v.dst).value_stages(mixed);
+                }
+                self.call(&op)
+            }
+            Op::Shift => {
+                let shift = Shift::new(dst, positions, table);
+                self.call(&hadamard.into_iter().fold(shift, Shift::hadamard))
+            }
+        }
+    }
+
+    fn unfused(&self, layer: &Layer, scratch: &Tensor<'static>) -> Result<Vec<Bound<'static>>> {
+        let rotate = |src, dst| self.call(&ApplyRope::new(src, &self.positions, dst, &self.table));
+        let k = &layer.main;
+        let mut calls = vec![rotate(&k.src, scratch)?, self.scatter(scratch, &k.dst)?];
+        if let Some([q, v]) = &layer.q_and_v {
+            calls.extend([rotate(&q.src, &q.dst)?, self.scatter(&v.src, &v.dst)?]);
+        }
+        Ok(calls)
+    }
+
+    /// `set_rows`, with each token's heads as one row.
+    fn scatter(&self, src: &Tensor<'static>, cache: &Tensor<'static>) -> Result<Bound<'static>> {
+        let as_rows = |tensor: &Tensor<'static>| {
+            let (rows, row) = tensor.shape().split_at(1);
+            tensor.reshape(&[rows[0], row.iter().product()])
+        };
+        self.call(&SetRows::new(&as_rows(src)?, &self.rows, &as_rows(cache)?))
+    }
+
+    fn call(&self, op: &impl Operation<'static>) -> Result<Bound<'static>> {
+        self.device.prepare(op)?.bind(op)
+    }
+}

@@ -1,0 +1,126 @@
+//! The lists of workloads.
+
+use super::calls::Shared;
+use super::layer::Layer;
+use super::workload::{Model, Op, Variant, Workload};
+use crate::DType::{self, Bf16, F8E4M3, F16, F32, Iq4Nl, Q4_0, Q8_0};
+use crate::{Device, Error, Result, RopeMode};
+
+/// From one decoded token to a long prompt.
+pub const TOKEN_COUNTS: [u64; 5] = [1, 32, 512, 4096, LARGE];
+/// Where every operation is bound by memory alone: 256 MiB of f32 queries.
+const LARGE: u64 = 16_384;
+/// The side of a matrix that is as large.
+const SQUARE: u64 = 8192;
+const MAX_HEADS: u64 = 1024;
+
+/// The workloads that every device runs, so that reports can be compared.
+pub fn standard() -> Vec<Workload> {
+    let mut list = single_operations();
+    list.extend(fused_operations());
+    for (label, model) in other_models() {
+        let ops = [(Op::Rope, F32, F32), (Op::RopeSetRows, F32, F16), (Op::AppendKv, Bf16, Bf16)];
+        list.extend(ops.map(|(op, src, dst)| large(op, src, dst).on(label, &model)));
+    }
+    list
+}
+
+/// `append_kv` on a model's own heads at each of `tokens`, fused beside unfused.
+pub fn for_model(model: &Model, src: DType, cache: DType, tokens: &[u64]) -> Result<Vec<Workload>> {
+    let Model { q_heads, kv_heads, head_size, rope } = model;
+    for (name, heads) in [("heads", *q_heads), ("kv_heads", *kv_heads)] {
+        if !(1..=MAX_HEADS).contains(&heads) {
+            return Err(Error::parameter(name, heads as f64, format!("from 1 to {MAX_HEADS}")));
+        }
+    }
+    let pairs = rope.frequencies()?.len();
+    let label = format!("{q_heads}x{kv_heads}x{head_size}-{}{}", rope.mode(), 2 * pairs);
+    let fused = |tokens| Workload::new(Op::AppendKv, src, cache, tokens).on(&label, model);
+
+    // Binding one token refuses a shape or dtype that no device could run.
+    let (cpu, trial) = (Device::cpu(), fused(1));
+    Shared::new(&cpu, &trial, &[0], &[0])?.bind(&Layer::zeroed(&cpu, &trial, 1)?)?;
+    Ok(tokens
+        .iter()
+        .flat_map(|&count| [fused(count), fused(count).with(Variant::Unfused)])
+        .collect())
+}
+
+fn large(op: Op, src: DType, dst: DType) -> Workload {
+    Workload::new(op, src, dst, LARGE)
+}
+
+fn single_operations() -> Vec<Workload> {
+    let encoded = || DType::ALL.iter().copied().filter(|dtype| dtype.is_block() || dtype.is_fp8());
+    let square = |op, src, dst, variant| Workload::new(op, src, dst, SQUARE).with(variant);
+    let mut list = vec![
+        large(Op::Cpy, F32, F32),
+        large(Op::Cpy, F32, F16),
+        large(Op::Cpy, F32, F32).with(Variant::Permuted),
+        square(Op::Cpy, F32, F32, Variant::Transposed),
+        square(Op::Cpy, F16, F16, Variant::Transposed),
+        square(Op::Cpy, F32, F16, Variant::Transposed),
+        large(Op::Cpy, F32, F32).with(Variant::Hadamard),
+    ];
+    list.extend(encoded().map(|dtype| large(Op::Cpy, F32, dtype)));
+    list.extend(encoded().map(|dtype| large(Op::Cpy, dtype, F32)));
+    list.extend([Variant::Copying, Variant::InPlace].map(|how| square(Op::Set, F32, F32, how)));
+    list.extend([F16].into_iter().chain(encoded()).map(|dtype| large(Op::SetRows, F32, dtype)));
+    list.extend([
+        large(Op::Rope, F32, F32),
+        large(Op::Rope, Bf16, Bf16),
+        large(Op::Rope, F32, F32).with(Variant::Norm),
+        large(Op::Shift, F16, F16),
+        large(Op::Shift, Q8_0, Q8_0),
+        large(Op::Shift, Q8_0, Q8_0).with(Variant::Hadamard),
+    ]);
+    list
+}
+
+fn fused_operations() -> Vec<Workload> {
+    let append = |src, dst| large(Op::AppendKv, src, dst);
+    let at = |workload: &Workload, tokens| Workload { tokens, ..workload.clone() };
+    let mut list = Vec::new();
+    for fused in [large(Op::RopeSetRows, F32, F16), append(F32, F16)] {
+        let pair = [fused.clone(), fused.with(Variant::Unfused)];
+        list.extend(TOKEN_COUNTS.iter().flat_map(|&n| pair.each_ref().map(|one| at(one, n))));
+    }
+    for workload in [
+        append(F32, F16).with(Variant::Norm),
+        append(F32, Q8_0),
+        append(F32, Q8_0).with(Variant::Hadamard),
+        append(F32, Q4_0),
+        append(F32, Iq4Nl),
+        append(Bf16, Bf16),
+        append(Bf16, F8E4M3),
+        append(Bf16, F8E4M3).with(Variant::QFp8),
+    ] {
+        list.extend(TOKEN_COUNTS.map(|tokens| at(&workload, tokens)));
+    }
+    let deepseek = Model::new(128, 1, 64, RopeMode::Normal, 64);
+    for workload in [
+        append(Bf16, Bf16).with(Variant::Packed),
+        append(Bf16, Bf16).with(Variant::Paged),
+        Workload { model: deepseek, ..append(Bf16, Bf16).with(Variant::Latent) },
+    ] {
+        list.extend([1, LARGE].map(|tokens| at(&workload, tokens)));
+    }
+    list
+}
+
+/// Larger heads come in smaller numbers, which keeps a token about the same size.
+fn other_models() -> [(&'static str, Model); 8] {
+    let whole =
+        |q_heads, size: u32| Model::new(q_heads, q_heads / 4, size.into(), RopeMode::Neox, size);
+    let latent = Model::new(8, 2, 576, RopeMode::Normal, 64);
+    [
+        ("d64", whole(64, 64)),
+        ("d80", whole(48, 80)),
+        ("d96", whole(40, 96)),
+        ("d256", whole(16, 256)),
+        ("d576", Model { rope: latent.rope.clone().offset(512), ..latent }),
+        ("partial", Model::new(32, 8, 128, RopeMode::Neox, 64)),
+        ("normal", Model::new(32, 8, 128, RopeMode::Normal, 128)),
+        ("imrope", Model::new(32, 8, 128, RopeMode::Imrope, 128)),
+    ]
+}

@@ -1,0 +1,33 @@
+//! Workloads and their timing, shared by the `kvrope` command and the browser demo. Not stable.
+//!
+//! Nothing here prints or blocks. A [`Runner`] takes one workload a step, so that its caller can
+//! show progress:
+//!
+//! ```
+//! use kvrope::bench::{Options, Report, Runner};
+//!
+//! # pollster::block_on(async {
+//! let options = Options { filter: vec!["append_kv/f32-f16/1t".into()], ..Options::default() };
+//! let mut runner = Runner::start(&kvrope::Device::cpu(), &options).await?;
+//! while let Some(name) = runner.upcoming() {
+//!     println!("{name}, {} to go", runner.remaining());
+//!     runner.step().await;
+//! }
+//! let report = Report::new(vec![runner.finish()]);
+//! assert_eq!(report.runs[0].workloads.len(), 1);
+//! # kvrope::Result::Ok(()) }).unwrap();
+//! ```
+
+mod calls;
+mod catalogue;
+mod check;
+mod layer;
+mod noise;
+mod report;
+mod runner;
+mod workload;
+
+pub use catalogue::{TOKEN_COUNTS, for_model, standard};
+pub use report::{Failure, Measurement, Report, ReportError, Run};
+pub use runner::{Options, Runner};
+pub use workload::{Model, Workload};

@@ -1,0 +1,203 @@
+//! Fits workloads to a device, and checks and times them one by one.
+
+use std::collections::{HashSet, VecDeque};
+
+use super::calls::Shared;
+use super::layer::{self, Layer};
+use super::noise::Noise;
+use super::{Failure, Measurement, Run, Workload, check, standard};
+use crate::backend::Timed;
+use crate::{Bound, DType, Device, DeviceInfo, DeviceKind, Error, Result};
+
+const MIB: u64 = 1 << 20;
+/// Each layer has buffers of its own, so that one's data has left the cache by its next turn.
+const LEAST_LAYERS: u64 = 2;
+const COPY_BYTES: u64 = 256 * MIB;
+const MOST_REPLAYS: f64 = 10.0;
+
+/// What to run.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The workloads at full size. The default is [`standard`].
+    pub workloads: Vec<Workload>,
+    /// If not empty, only workloads whose name holds one of these run. The name may be that of the
+    /// full size or of the size that fits.
+    pub filter: Vec<String>,
+    /// The bytes of device memory that a workload shrinks to fit. The default suits the device.
+    pub memory: Option<u64>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { workloads: standard(), filter: Vec::new(), memory: None }
+    }
+}
+
+/// A benchmark of one device, part of the way through.
+#[derive(Debug)]
+pub struct Runner {
+    device: Device,
+    memory: u64,
+    queue: VecDeque<Workload>,
+    /// Several sizes can shrink to the same one, which runs once.
+    queued: HashSet<String>,
+    run: Run,
+}
+
+impl Runner {
+    /// Chooses the workloads' sizes and measures the device's copy bandwidth.
+    pub async fn start(device: &Device, options: &Options) -> Result<Self> {
+        let info = device.info();
+        let run = Run {
+            device: info.name().into(),
+            driver: info.driver().into(),
+            backend: info.backend().to_string(),
+            copy_gbps: 0.0,
+            workloads: Vec::new(),
+            failures: Vec::new(),
+        };
+        let memory = options.memory.unwrap_or_else(|| default_memory(info));
+        let (queue, queued) = (VecDeque::new(), HashSet::new());
+        let mut runner = Self { device: device.clone(), memory, queue, queued, run };
+        for full in &options.workloads {
+            let fitted = runner.fitted(full.clone())?;
+            let names = [full.to_string(), fitted.to_string()];
+            let is_named = |part: &String| names.iter().any(|name| name.contains(part));
+            if options.filter.is_empty() || options.filter.iter().any(is_named) {
+                runner.queue.extend(runner.queued.insert(fitted.to_string()).then_some(fitted));
+            }
+        }
+        runner.run.copy_gbps = runner.copy_gbps().await?;
+        Ok(runner)
+    }
+
+    /// The workload that the next step runs, or `None` at the end.
+    pub fn upcoming(&self) -> Option<&Workload> {
+        self.queue.front()
+    }
+
+    /// The number of workloads still to run.
+    pub fn remaining(&self) -> usize {
+        self.queue.len()
+    }
+
+    /// Runs the upcoming workload. It joins the results, or comes next at half its size if the
+    /// device ran out of memory.
+    pub async fn step(&mut self) {
+        let Some(workload) = self.queue.pop_front() else { return };
+        let error = match (self.measure(&workload).await, workload.halved()) {
+            (Ok(measurement), _) => return self.run.workloads.push(measurement),
+            (Err(Stopped::Device(Error::OutOfMemory { .. })), Some(smaller)) => {
+                if self.queued.insert(smaller.to_string()) {
+                    self.queue.push_front(smaller);
+                }
+                return;
+            }
+            (Err(stopped), _) => stopped.to_string(),
+        };
+        self.run.failures.push(Failure { name: workload.to_string(), error });
+    }
+
+    /// The results so far.
+    pub fn results(&self) -> &Run {
+        &self.run
+    }
+
+    /// The results.
+    pub fn finish(self) -> Run {
+        self.run
+    }
+
+    fn fitted(&self, mut workload: Workload) -> Result<Workload> {
+        loop {
+            let layer = Layer::footprint(&self.device, &workload)?;
+            let fits = layer.total <= self.memory / LEAST_LAYERS
+                && layer.largest_buffer <= self.device.info().largest_buffer();
+            match workload.halved() {
+                Some(smaller) if !fits => workload = smaller,
+                _ => return Ok(workload),
+            }
+        }
+    }
+
+    async fn copy_gbps(&self) -> Result<f64> {
+        let most = (self.memory / (2 * LEAST_LAYERS)).min(self.device.info().largest_buffer());
+        let len = 1 << most.clamp(4, COPY_BYTES).ilog2();
+        let noise = Noise::new(&self.device, DType::F32).await?;
+        let pairs = (0..LEAST_LAYERS).map(|_| Ok((noise.buffer(len)?, self.device.allocate(len)?)));
+        let pairs: Vec<_> = pairs.collect::<Result<_>>()?;
+        let micros = self.time(Timed::Copies(&pairs), LEAST_LAYERS).await?;
+        Ok(summary(String::new(), 2 * len, &micros).gbps())
+    }
+
+    async fn measure(&self, workload: &Workload) -> Result<Measurement, Stopped> {
+        let device = &self.device;
+        let most_layers = if workload.tokens < 4096 { 32 } else { 8 };
+        let room = self.memory / Layer::footprint(device, workload)?.total;
+        let layers = room.clamp(LEAST_LAYERS, most_layers);
+
+        let tokens = Vec::from_iter(0..workload.tokens);
+        let mut slots = Vec::from_iter(0..layer::slots(workload.tokens));
+        fastrand::Rng::with_seed(workload.tokens).shuffle(&mut slots);
+        slots.truncate(tokens.len());
+        let shared = Shared::new(device, workload, &tokens, &slots)?;
+        let noise = Noise::new(device, workload.src).await?;
+
+        let first = Layer::random(device, workload, &noise)?;
+        let mut calls = shared.bind(&first)?;
+        calls.iter().try_for_each(Bound::launch)?;
+        if let Some(mismatch) = check::first_mismatch(workload, &first, &slots, &noise).await? {
+            return Err(Stopped::WrongOutput(mismatch));
+        }
+        for _ in 1..layers {
+            calls.extend(shared.bind(&Layer::random(device, workload, &noise)?)?);
+        }
+        let micros = self.time(Timed::Calls(&calls), layers).await?;
+        Ok(summary(workload.to_string(), first.bytes_moved() + shared.bytes_read(), &micros))
+    }
+
+    /// Samples of the µs that a layer of `work` takes, least first. Slow work gets fewer replays,
+    /// and then fewer samples.
+    async fn time(&self, work: Timed<'_>, layers: u64) -> Result<Vec<f64>> {
+        let engine = self.device.engine();
+        let sample_seconds = if self.device.info().kind().is_gpu() { 0.02 } else { 0.002 };
+        let replay_seconds: f64 = engine.time(work, 1, 1).await?.iter().sum();
+        let replays = (sample_seconds / replay_seconds).clamp(1.0, MOST_REPLAYS).floor();
+        let samples = if replay_seconds > sample_seconds { 3 } else { 9 };
+        let seconds = engine.time(work, replays as u32, samples).await?;
+        let nanos = seconds.iter().map(|seconds| seconds * 1e9 / replays / layers as f64);
+        let mut micros: Vec<_> = nanos.map(|nanos| nanos.round() / 1e3).collect();
+        micros.sort_by(f64::total_cmp);
+        if micros.first().is_some_and(|&least| least > 0.0) {
+            return Ok(micros);
+        }
+        let message = "its clock is too coarse to time this".into();
+        Err(Error::Driver { backend: self.device.backend(), message })
+    }
+}
+
+/// Why a workload has no time.
+#[derive(Debug, thiserror::Error)]
+enum Stopped {
+    #[error(transparent)]
+    Device(#[from] Error),
+    #[error("{0}")]
+    WrongOutput(String),
+}
+
+/// `micros` is sorted, and not empty.
+fn summary(name: String, bytes: u64, micros: &[f64]) -> Measurement {
+    let (min_us, median_us, max_us) =
+        (micros[0], micros[micros.len() / 2], micros[micros.len() - 1]);
+    Measurement { name, bytes, median_us, min_us, max_us }
+}
+
+/// On a GPU, enough to outgrow its caches many times over; elsewhere, little enough to be quick.
+fn default_memory(info: &DeviceInfo) -> u64 {
+    let most = match info.kind() {
+        DeviceKind::DiscreteGpu => 2048 * MIB,
+        DeviceKind::IntegratedGpu | DeviceKind::OtherGpu => 512 * MIB,
+        DeviceKind::Software | DeviceKind::Cpu => 8 * MIB,
+    };
+    info.memory().map_or(most, |memory| most.min(memory / 4))
+}

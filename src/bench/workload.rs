@@ -1,0 +1,172 @@
+//! What is timed: one operation, on one model's heads, at one size.
+
+use std::fmt;
+
+use crate::{DType, Rope, RopeMode};
+
+const ROPE_BASE: f64 = 10_000.0;
+
+/// The heads of one attention layer, and their rotation.
+#[derive(Clone, Debug)]
+pub struct Model {
+    /// The number of query heads.
+    pub q_heads: u64,
+    /// The number of key heads, and of value heads.
+    pub kv_heads: u64,
+    /// The elements in a head.
+    pub head_size: u64,
+    /// The rotation of queries and keys.
+    pub rope: Rope,
+}
+
+impl Model {
+    /// A model that rotates `dims` elements of each head, in three equal sections if `mode` has any.
+    pub fn new(q_heads: u64, kv_heads: u64, head_size: u64, mode: RopeMode, dims: u32) -> Self {
+        let mut rope = Rope::new(mode, dims, ROPE_BASE);
+        if mode.has_sections() {
+            let third = dims / 6;
+            rope = rope.sections([dims / 2 - 2 * third, third, third, 0]);
+        }
+        Self { q_heads, kv_heads, head_size, rope }
+    }
+}
+
+impl Default for Model {
+    /// The heads of Llama 3 8B.
+    fn default() -> Self {
+        Self::new(32, 8, 128, RopeMode::Neox, 128)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Op {
+    Cpy,
+    Set,
+    SetRows,
+    Rope,
+    RopeSetRows,
+    AppendKv,
+    Shift,
+}
+
+impl Op {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Cpy => "cpy",
+            Self::Set => "set",
+            Self::SetRows => "set_rows",
+            Self::Rope => "rope",
+            Self::RopeSetRows => "rope_set_rows",
+            Self::AppendKv => "append_kv",
+            Self::Shift => "shift",
+        }
+    }
+
+    pub fn rotates(self) -> bool {
+        matches!(self, Self::Rope | Self::RopeSetRows | Self::AppendKv | Self::Shift)
+    }
+
+    pub fn scatters(self) -> bool {
+        matches!(self, Self::SetRows | Self::RopeSetRows | Self::AppendKv)
+    }
+}
+
+/// How a workload differs from the plain form of its operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Variant {
+    /// `cpy` swaps the token and head axes.
+    Permuted,
+    /// `cpy` transposes a square matrix.
+    Transposed,
+    /// `set` replaces half of each row of a square matrix, in a copy of it.
+    Copying,
+    /// `set` replaces half of each row of a square matrix, and touches nothing else.
+    InPlace,
+    /// Q and K get an RMS norm with a weight.
+    Norm,
+    /// Every head is mixed whole.
+    Hadamard,
+    /// The same result from `rope` and `set_rows`, through an f32 tensor.
+    Unfused,
+    /// Q is written in the cache's fp8 type.
+    QFp8,
+    /// Q, K and V are slices of one tensor, and Q is rotated in place.
+    Packed,
+    /// The caches have head-major pages.
+    Paged,
+    /// V is a wide latent, stored beside K in one cache.
+    Latent,
+}
+
+impl Variant {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Permuted => "permuted",
+            Self::Transposed => "transposed",
+            Self::Copying => "copying",
+            Self::InPlace => "in-place",
+            Self::Norm => "norm",
+            Self::Hadamard => "hadamard",
+            Self::Unfused => "unfused",
+            Self::QFp8 => "q-fp8",
+            Self::Packed => "packed",
+            Self::Paged => "paged",
+            Self::Latent => "latent",
+        }
+    }
+}
+
+/// One operation at one size. It displays as its name, such as `append_kv/f32-q8_0/hadamard/512t`.
+///
+/// Reports are merged by name, so a name must go on meaning the same work.
+#[derive(Clone, Debug)]
+pub struct Workload {
+    pub(super) op: Op,
+    pub(super) src: DType,
+    pub(super) dst: DType,
+    pub(super) model: Model,
+    /// Names any model but the default one.
+    pub(super) label: Option<String>,
+    pub(super) variant: Option<Variant>,
+    /// Or the side of a square matrix, whose rows then count as tokens.
+    pub(super) tokens: u64,
+}
+
+impl Workload {
+    pub(super) fn new(op: Op, src: DType, dst: DType, tokens: u64) -> Self {
+        Self { op, src, dst, model: Model::default(), label: None, variant: None, tokens }
+    }
+
+    pub(super) fn with(self, variant: Variant) -> Self {
+        Self { variant: Some(variant), ..self }
+    }
+
+    pub(super) fn on(self, label: &str, model: &Model) -> Self {
+        Self { label: Some(label.into()), model: model.clone(), ..self }
+    }
+
+    pub(super) fn is(&self, variant: Variant) -> bool {
+        self.variant == Some(variant)
+    }
+
+    /// The next size down. A square keeps two columns, for `set` to replace one.
+    pub(super) fn halved(&self) -> Option<Self> {
+        let least = if self.is_square() { 2 } else { 1 };
+        (self.tokens > least).then(|| Self { tokens: self.tokens / 2, ..self.clone() })
+    }
+
+    fn is_square(&self) -> bool {
+        self.op == Op::Set || self.is(Variant::Transposed)
+    }
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}-{}/", self.op.name(), self.src, self.dst)?;
+        for part in self.label.as_deref().into_iter().chain(self.variant.map(Variant::name)) {
+            write!(f, "{part}/")?;
+        }
+        let tokens = self.tokens;
+        if self.is_square() { write!(f, "{tokens}x{tokens}") } else { write!(f, "{tokens}t") }
+    }
+}

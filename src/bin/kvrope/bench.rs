@@ -1,0 +1,192 @@
+//! `kvrope bench`.
+
+use std::error::Error;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::value_parser;
+use indicatif::{ProgressBar, ProgressStyle};
+use kvrope::bench::{self, Model, Options, Report, Run, Runner, Workload};
+use kvrope::{Backend, DType, Device, DeviceInfo, HfConfig, MAX_HEAD_SIZE, RopeMode};
+
+use crate::table::{Table, figure, percent};
+use crate::text_file;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only this back end: cpu, wgpu, cuda or sycl [default: every available one]
+    #[arg(long)]
+    backend: Option<Backend>,
+    /// Only workloads whose name holds this text; separate alternatives with commas
+    #[arg(long, value_name = "TEXT", value_delimiter = ',')]
+    filter: Vec<String>,
+    /// Shrink workloads to fit this much device memory [default: chosen by device]
+    #[arg(long, value_name = "MIB", value_parser = value_parser!(u64).range(1..=1 << 20))]
+    memory: Option<u64>,
+    /// Print a report for `kvrope report` in place of the tables
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    shape: Option<Shape>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Your own shape, in place of the standard workloads")]
+struct Shape {
+    /// Take the heads and the rotation from a Hugging Face config.json
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The layer type in that file, where its layers differ
+    #[arg(long, value_name = "NAME", requires = "config")]
+    layer_type: Option<String>,
+    /// Query heads [default: 32]
+    #[arg(long, value_name = "N")]
+    heads: Option<u64>,
+    /// Key and value heads [default: 8]
+    #[arg(long, value_name = "N")]
+    kv_heads: Option<u64>,
+    /// Elements in a head [default: 128]
+    #[arg(long, value_name = "N", conflicts_with = "config")]
+    #[arg(value_parser = value_parser!(u32).range(2..=MAX_HEAD_SIZE as i64))]
+    head_size: Option<u32>,
+    /// Elements of a head that are rotated [default: all]
+    #[arg(long, value_name = "N", conflicts_with = "config")]
+    rope_dims: Option<u32>,
+    /// normal, neox, mrope, imrope or vision [default: neox, or the model's]
+    #[arg(long, value_name = "MODE")]
+    rope_mode: Option<RopeMode>,
+    /// The dtype of Q, K and V [default: bf16]
+    #[arg(long)]
+    dtype: Option<DType>,
+    /// The dtype of the caches [default: that of Q, K and V]
+    #[arg(long, value_name = "DTYPE")]
+    cache: Option<DType>,
+    /// Token counts, separated by commas [default: 1,32,512,4096,16384]
+    #[arg(long, value_name = "N", value_delimiter = ',')]
+    #[arg(value_parser = value_parser!(u64).range(1..=1 << 24))]
+    tokens: Option<Vec<u64>>,
+}
+
+impl Shape {
+    fn workloads(&self) -> Result<Vec<Workload>, Box<dyn Error>> {
+        let mut model = match &self.config {
+            Some(path) => self.configured(path).map_err(|e| format!("{}: {e}", path.display()))?,
+            None => self.flagged(),
+        };
+        model.q_heads = self.heads.unwrap_or(model.q_heads);
+        model.kv_heads = self.kv_heads.unwrap_or(model.kv_heads);
+        let dtype = self.dtype.unwrap_or(DType::Bf16);
+        let tokens = self.tokens.as_deref().unwrap_or(&bench::TOKEN_COUNTS);
+        Ok(bench::for_model(&model, dtype, self.cache.unwrap_or(dtype), tokens)?)
+    }
+
+    fn flagged(&self) -> Model {
+        let Model { q_heads, kv_heads, head_size, rope } = Model::default();
+        let size = self.head_size.unwrap_or(head_size as u32);
+        let mode = self.rope_mode.unwrap_or(rope.mode());
+        let all = if mode == RopeMode::Vision { size / 2 } else { size };
+        Model::new(q_heads, kv_heads, size.into(), mode, self.rope_dims.unwrap_or(all))
+    }
+
+    fn configured(&self, path: &Path) -> Result<Model, Box<dyn Error>> {
+        let config = HfConfig::parse(&text_file::read(path)?)?;
+        let config = self.rope_mode.into_iter().fold(config, HfConfig::mode);
+        let config = self.layer_type.iter().fold(config, HfConfig::layer_type);
+        Ok(Model {
+            q_heads: config.heads()? as u64,
+            kv_heads: config.kv_heads()? as u64,
+            head_size: config.head_dim()? as u64,
+            rope: config.rope()?,
+        })
+    }
+}
+
+pub fn run(args: &Args) -> crate::Outcome {
+    let options = Options {
+        workloads: args.shape.as_ref().map_or_else(|| Ok(bench::standard()), Shape::workloads)?,
+        filter: args.filter.clone(),
+        memory: args.memory.map(|mib| mib << 20),
+    };
+    if cfg!(debug_assertions) {
+        eprintln!("note: this is a debug build, which slows the CPU reference; use --release");
+    }
+    let (mut runs, mut opened, mut failed) = (Vec::new(), 0, false);
+    let mut out = std::io::stdout();
+    for info in devices(args.backend)? {
+        // One GPU can be listed under an interface that doesn't open, beside one that does.
+        let skip = |error: &kvrope::Error| eprintln!("skipping {info}: {error}");
+        let Ok(device) = Device::open_listed(&info).inspect_err(skip) else { continue };
+        opened += 1;
+        match pollster::block_on(measure(&device, &options)) {
+            Ok(run) if run.workloads.is_empty() && run.failures.is_empty() => {}
+            Ok(run) => {
+                if !args.json {
+                    writeln!(out, "{}", describe(&run))?;
+                }
+                for failure in &run.failures {
+                    eprintln!("FAILED on {info}: {}: {}", failure.name, failure.error);
+                }
+                failed |= !run.failures.is_empty();
+                runs.push(run);
+            }
+            Err(error) => {
+                eprintln!("FAILED on {info}: {error}");
+                failed = true;
+            }
+        }
+    }
+    if opened == 0 {
+        return Err("no device could be opened".into());
+    }
+    if runs.is_empty() && !failed {
+        return Err(format!("no workload's name holds {:?}", args.filter.join(",")).into());
+    }
+    if args.json {
+        writeln!(out, "{}", serde_json::to_string_pretty(&Report::new(runs))?)?;
+    }
+    Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn devices(backend: Option<Backend>) -> Result<Vec<DeviceInfo>, String> {
+    let survey = Device::survey();
+    let is_wanted = |other| backend.is_none_or(|backend| backend == other);
+    for missing in survey.unavailable().iter().filter(|missing| is_wanted(missing.backend())) {
+        if backend.is_some() {
+            return Err(format!("{} is unavailable: {}", missing.backend(), missing.reason()));
+        }
+        eprintln!("skipping {missing}");
+    }
+    Ok(survey.devices().iter().filter(|info| is_wanted(info.backend())).cloned().collect())
+}
+
+async fn measure(device: &Device, options: &Options) -> Result<Run, Box<dyn Error>> {
+    let mut runner = Runner::start(device, options).await?;
+    let total = runner.remaining() as u64;
+    let style = ProgressStyle::with_template("{prefix} {bar:30} {pos}/{len} {wide_msg}")?;
+    let bar = ProgressBar::new(total).with_style(style).with_prefix(device.backend().to_string());
+    while let Some(workload) = runner.upcoming() {
+        bar.set_position(total - runner.remaining() as u64);
+        bar.set_message(workload.to_string());
+        runner.step().await;
+    }
+    bar.finish_and_clear();
+    Ok(runner.finish())
+}
+
+fn describe(run: &Run) -> String {
+    let mut table = Table::new(["workload", "µs", "spread", "GB/s", "of copy"]);
+    for timed in &run.workloads {
+        let (spread, share) = (percent(timed.spread()), percent(run.share_of_copy(timed)));
+        table.push([
+            timed.name.clone(),
+            figure(timed.median_us),
+            spread,
+            figure(timed.gbps()),
+            share,
+        ]);
+    }
+    let Run { backend, device, driver, .. } = run;
+    let copy = figure(run.copy_gbps);
+    format!("{backend}: {device} ({driver}), copying at {copy} GB/s\n{}", table.plain())
+}

@@ -1,0 +1,180 @@
+//! `kvrope bench` and `kvrope report`, as a user runs them.
+#![cfg(feature = "cli")]
+
+use std::collections::HashSet;
+use std::process::Command;
+
+use kvrope::bench::{self, Report, Run};
+use serde_json::{Value, json};
+
+struct Ran {
+    code: i32,
+    stdout: String,
+    stderr: String,
+}
+
+/// Runs the command in a folder that holds `files`.
+fn kvrope(arguments: &str, files: &[(&str, &[u8])]) -> Ran {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, bytes) in files {
+        std::fs::write(folder.path().join(name), bytes).unwrap();
+    }
+    let mut command = Command::new(env!("CARGO_BIN_EXE_kvrope"));
+    let output = command.args(arguments.split(' ')).current_dir(&folder).output().unwrap();
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|b| String::from_utf8(b).unwrap());
+    Ran { code: output.status.code().unwrap(), stdout, stderr }
+}
+
+fn bench_cpu(arguments: &str, files: &[(&str, &[u8])]) -> Run {
+    let ran = kvrope(&format!("bench --backend cpu --json --memory 1 {arguments}"), files);
+    assert_eq!(ran.code, 0, "{}", ran.stderr);
+    Report::from_json(&ran.stdout).unwrap().runs.remove(0)
+}
+
+fn names(run: &Run) -> Vec<&str> {
+    run.workloads.iter().map(|workload| workload.name.as_str()).collect()
+}
+
+#[track_caller]
+fn assert_refused(ran: Ran, message: &str) {
+    assert_eq!((ran.code, ran.stdout.as_str()), (2, ""), "{}", ran.stderr);
+    assert!(ran.stderr.contains(message), "no {message:?} in {}", ran.stderr);
+}
+
+#[test]
+fn standard_workloads_have_names_of_their_own() {
+    let workloads = bench::standard();
+    let names: HashSet<_> = workloads.iter().map(ToString::to_string).collect();
+    assert_eq!(names.len(), workloads.len());
+}
+
+#[test]
+fn bytes_are_each_value_once_in_and_once_out() {
+    let run = bench_cpu("--filter append_kv/f32-q8_0/1t,append_kv/f32-f16/unfused/1t,set/", &[]);
+    let bytes = |name| run.workloads.iter().find(|timed| timed.name == name).unwrap().bytes;
+    let (q, kv, indices) = (32 * 128, 2 * 8 * 128, 4 + 8);
+    assert_eq!(bytes("append_kv/f32-q8_0/1t"), q * 8 + kv * 4 + kv / 32 * 34 + indices);
+    assert_eq!(bytes("append_kv/f32-f16/unfused/1t"), q * 8 + kv * 6 + indices);
+    assert_eq!(bytes("set/f32-f32/copying/128x128"), 128 * 128 * 8);
+    assert_eq!(bytes("set/f32-f32/in-place/256x256"), 256 * 128 * 8);
+}
+
+#[test]
+fn workloads_shrink_to_fit_and_each_size_runs_once() {
+    let run = bench_cpu("--filter rope_set_rows/f32-f16/4096t,rope_set_rows/f32-f16/512t", &[]);
+    assert_eq!(names(&run), ["rope_set_rows/f32-f16/64t"]);
+    assert_eq!(names(&bench_cpu("--filter rope_set_rows/f32-f16/64t", &[])), names(&run));
+}
+
+#[test]
+fn every_available_device_gets_a_table() {
+    let ran = kvrope("bench --memory 1 --filter append_kv/f32-q4_0/1t,/transposed/", &[]);
+    assert_eq!(ran.code, 0, "{}", ran.stderr);
+    let tables = ran.stdout.matches("copying at").count();
+    assert_eq!(ran.stdout.matches("append_kv/f32-q4_0/1t").count(), tables);
+    let required = std::env::var("KVROPE_REQUIRE").unwrap_or_default();
+    for backend in required.split(',').map(str::trim).filter(|name| !name.is_empty()).chain(["cpu"])
+    {
+        assert!(ran.stdout.contains(&format!("{backend}: ")), "{}{}", ran.stdout, ran.stderr);
+    }
+}
+
+#[test]
+fn a_shape_comes_from_flags_or_a_config() {
+    let flags = "--heads 6 --kv-heads 2 --head-size 96 --rope-dims 32 --cache q4_1 --tokens 3";
+    let stem = "append_kv/bf16-q4_1/6x2x96-neox32";
+    assert_eq!(names(&bench_cpu(flags, &[])), [format!("{stem}/3t"), format!("{stem}/unfused/3t")]);
+
+    let config = br#"{"model_type": "llama", "hidden_size": 576, "num_attention_heads": 9,
+        "num_key_value_heads": 3}"#;
+    let run = bench_cpu("--config c.json --rope-mode normal --tokens 2", &[("c.json", config)]);
+    assert_eq!(names(&run)[0], "append_kv/bf16-bf16/9x3x64-normal64/2t");
+}
+
+#[test]
+fn bad_usage_is_refused() {
+    for (arguments, message) in [
+        ("--backend cpu --filter nothing", "no workload's name holds \"nothing\""),
+        ("--backend metal", "unknown back end"),
+        ("--head-size 80 --cache q8_0", "blocks of 32"),
+        ("--rope-dims 130", "130"),
+        ("--dtype q8_0", "q8_0"),
+        ("--heads 0", "`heads` is 0"),
+        ("--tokens 0", "--tokens"),
+        ("--config missing.json", "missing.json"),
+    ] {
+        assert_refused(kvrope(&format!("bench {arguments}"), &[]), message);
+    }
+}
+
+/// A report as the first release wrote it, which every later one must read.
+fn version_1(device: &str, workload: &str) -> Value {
+    json!({"format": "kvrope-bench", "version": 1, "kvrope": "0.1.0", "runs": [{
+        "device": device, "driver": "1.0", "backend": "wgpu", "copy_gbps": 400.0,
+        "workloads": [
+            {"name": workload, "bytes": 600_000, "median_us": 2.0, "min_us": 1.9, "max_us": 2.5},
+        ],
+        "failures": [{"name": "shift/f16-f16/1t", "error": "wrong output"}],
+    }]})
+}
+
+fn report(bytes: impl AsRef<[u8]>) -> Ran {
+    kvrope("report a.json", &[("a.json", bytes.as_ref())])
+}
+
+#[test]
+fn reports_merge_by_workload() {
+    let [a, b] = [("A", "set_rows/1t"), ("B", "cpy/1t")].map(|(d, w)| version_1(d, w).to_string());
+    let ran = kvrope("report a b", &[("a", a.as_bytes()), ("b", b.as_bytes())]);
+    let expected = "\
+| µs (share of copy) | A | B |
+| --- | ---: | ---: |
+| back end | wgpu | wgpu |
+| driver | 1.0 | 1.0 |
+| kvrope | 0.1.0 | 0.1.0 |
+| copy, GB/s | 400 | 400 |
+| set_rows/1t | 2.00 (75%) |  |
+| shift/f16-f16/1t | failed | failed |
+| cpy/1t |  | 2.00 (75%) |
+";
+    assert_eq!((ran.code, ran.stdout.as_str()), (0, expected));
+}
+
+#[test]
+fn device_names_stay_text() {
+    let name = "a|b\n<img src=x> [c](http://d) *e* _f_ `g` \u{1b}[2J www.h.i &lt; \\";
+    let ran = report(version_1(name, "cpy/1t").to_string());
+    let expected = r"| µs (share of copy) | a\|b &lt;img src=x&gt; \[c\](http\://d) \*e\* \_f\_ \`g\`  \[2J www\.h.i &amp;lt; \\ |";
+    assert_eq!(ran.stdout.lines().next(), Some(expected));
+}
+
+#[test]
+fn a_report_reads_the_same_however_it_was_saved() {
+    let mut value = version_1("Arc™ B580", "cpy/1t");
+    let clean = report(value.to_string()).stdout;
+    assert!(clean.contains("Arc™ B580"));
+    value["runs"][0]["added_later"] = json!(true);
+    let windows = format!("\u{feff}{value:#}").replace('\n', "\r\n");
+    let utf16: Vec<_> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(report(windows).stdout, clean);
+    assert_eq!(report(utf16).stdout, clean);
+}
+
+#[test]
+fn what_is_no_report_is_refused_with_the_reason() {
+    let changed = |pointer, to| {
+        let mut value = version_1("A", "cpy/1t");
+        *value.pointer_mut(pointer).unwrap() = to;
+        report(value.to_string())
+    };
+    assert_refused(changed("/version", json!(2)), "a.json: the report's version is 2");
+    assert_refused(changed("/format", json!("other")), "`format`");
+    assert_refused(changed("/runs/0/copy_gbps", json!(0)), "`copy_gbps` must be positive");
+    assert_refused(changed("/runs/0/workloads/0/median_us", json!(-1)), "\"cpy/1t\": times");
+    assert_refused(changed("/runs/0/workloads/0", json!({})), "missing field `name`");
+    assert_refused(report("{\n\"format\": "), "line 2");
+    assert_refused(report("[".repeat(100_000)), "not a report");
+    assert_refused(report([0xff, 0xff]), "not UTF-8");
+    assert_refused(report(vec![b' '; (16 << 20) + 1]), "larger than 16 MiB");
+    assert_refused(kvrope("report missing.json", &[]), "missing.json");
+}
