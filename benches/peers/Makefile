@@ -1,5 +1,5 @@
-# Builds the peers from their published packages, and kvrope's shim, as shared libraries in
-# build/lib. It needs nvcc 13 with cuBLAS's headers, cargo and pip, but no GPU.
+# Builds all that compare/ times into build/, the peers from their published packages.
+# It needs nvcc 13 with cuBLAS's headers, cargo and pip, but no GPU.
 
 NVCC ?= nvcc
 ARCH ?= sm_90
@@ -17,10 +17,10 @@ CUDA_FLAGS := -O3 -std=c++17 -DNDEBUG -arch=$(ARCH) -Xcompiler -fPIC
 # PyPI's nvcc looks for its libraries in lib64, and ships them in lib.
 LINK_FLAGS := -shared -Xlinker -s -L$(dir $(shell command -v $(NVCC)))../lib
 
-.PHONY: all shim
-all: build/lib/ggml.so build/lib/flashinfer.so shim
+.PHONY: all shim command
+all: build/lib/ggml.so build/lib/flashinfer.so shim command
 
-build/lib build/obj:
+build/bin build/lib build/obj:
 	mkdir -p $@
 
 # ggml: the core, and only those CUDA kernels that the workloads reach.
@@ -64,6 +64,13 @@ build/lib/flashinfer.so: drivers/flashinfer.cu drivers/driver.h | $(FLASHINFER) 
 	$(NVCC) $(CUDA_FLAGS) -use_fast_math --expt-relaxed-constexpr $(LINK_FLAGS) \
 		$(addprefix -I$(FLASHINFER)/,cccl/libcudacxx/include cccl/cub cccl/thrust include) $< -o $@
 
+# kvrope: its CUDA back end behind the drivers' interface, and the command that times its WGSL.
+
 shim: | build/lib
+	cp ../../Cargo.lock shim/
 	cargo build --release --manifest-path shim/Cargo.toml --target-dir build/target
 	cp build/target/release/libkvrope_shim.so build/lib/kvrope.so
+
+command: | build/bin
+	cargo build --release --manifest-path ../../Cargo.toml --target-dir ../../target
+	cp ../../target/release/kvrope build/bin/

@@ -21,7 +21,7 @@ def draw_panel(axes: Axes, results: Results, tokens: int) -> None:
         ours, theirs = results.best(name, [KVROPE]), results.best(name, PEERS)
         if not ours or not theirs:
             continue
-        ratio = f"  ({theirs.median_us / ours.median_us:.1f}\N{MULTIPLICATION SIGN})"
+        ratio = f"  ({theirs.median_us / ours.median_us:.2f}\N{MULTIPLICATION SIGN})"
         for timing, y, note in ((ours, row - BAR / 2, ratio), (theirs, row + BAR / 2, "")):
             time = timing.median_us
             bar = axes.barh(y, time, BAR, color=COLOURS[timing.library])

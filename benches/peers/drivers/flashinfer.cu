@@ -145,7 +145,8 @@ Layers* current = nullptr;
 }  // namespace
 
 const char* driver_prepare(const Call* calls, uint64_t count, cudaStream_t stream) {
-    if (std::string_view(calls->op) != "append_kv" || std::string_view(calls->src.dtype) != "bf16") {
+    if (std::string_view(calls->op) != "append_kv" ||
+        std::string_view(calls->src.dtype) != "bf16") {
         return "only append_kv from bf16 is driven";
     }
     delete current;
