@@ -49,6 +49,9 @@ mod backend;
 #[cfg(feature = "bench")]
 #[doc(hidden)]
 pub mod bench;
+#[cfg(feature = "conformance")]
+#[doc(hidden)]
+pub mod conformance;
 mod device;
 mod error;
 mod op;

@@ -1,6 +1,7 @@
 //! The `kvrope` command: argument parsing and printing.
 
 mod bench;
+mod check;
 mod devices;
 mod report;
 mod table;
@@ -26,6 +27,8 @@ enum Command {
     Bench(bench::Args),
     /// Merge reports from `bench --json` into one Markdown table
     Report(report::Args),
+    /// Check the back ends against the generated suite, or against case files
+    Check(check::Args),
 }
 
 /// A subcommand's exit code, or why it couldn't do its job, which exits with 2.
@@ -36,6 +39,7 @@ fn main() -> ExitCode {
         Command::Devices(args) => devices::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Report(args) => report::run(&args),
+        Command::Check(args) => check::run(&args),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error}");

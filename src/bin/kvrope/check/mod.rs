@@ -1,0 +1,88 @@
+//! `kvrope check`.
+
+mod runner;
+
+use std::fs::File;
+use std::io::{BufReader, Write};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use kvrope::conformance::{self, Case};
+use kvrope::{Backend, Device};
+
+use runner::{Check, Tally};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Case files to replay, in place of the generated suite
+    files: Vec<PathBuf>,
+    /// cpu, wgpu, cuda or sycl; may be repeated [default: every available one]
+    #[arg(long)]
+    backend: Vec<Backend>,
+    /// Run only the cases whose name contains this
+    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    filter: String,
+    /// Seeds the generated cases
+    #[arg(long, value_name = "N", default_value_t = 0, conflicts_with = "files")]
+    seed: u64,
+    /// Run the checks that need a GPU or gigabytes, in place of the generated suite
+    #[arg(long, conflicts_with = "files")]
+    large: bool,
+    /// Threads, each with a device of its own [default: one a core]
+    #[arg(long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    /// Write the failing cases to this case file, for a bug report
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+}
+
+pub fn run(args: &Args) -> crate::Outcome {
+    let mut checks = gather(args)?;
+    checks.retain(|check| check.name().contains(&args.filter));
+    if checks.is_empty() {
+        return Err(format!("no case has `{}` in its name", args.filter).into());
+    }
+    let jobs = args.jobs.or(std::thread::available_parallelism().ok()).map_or(1, usize::from);
+    let mut tally = Tally::new(args.save.clone());
+    for device in open(&args.backend)? {
+        runner::run(&device, &checks, jobs, &mut tally)?;
+    }
+    writeln!(std::io::stdout(), "{tally}")?;
+    Ok(if tally.all_passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn gather(args: &Args) -> Result<Vec<Check>, String> {
+    if args.files.is_empty() {
+        let suite = if args.large { conformance::large_suite } else { conformance::suite };
+        return Ok(suite(args.seed).into_iter().map(Check::Generated).collect());
+    }
+    let mut checks = Vec::new();
+    for path in &args.files {
+        let cases = read(path).map_err(|error| format!("{}: {error}", path.display()))?;
+        checks.extend(cases.into_iter().map(|case| Check::Stored(Box::new(case))));
+    }
+    Ok(checks)
+}
+
+fn read(path: &Path) -> Result<Vec<Case>, Box<dyn std::error::Error>> {
+    let cases = conformance::read_cases(BufReader::new(File::open(path)?))?;
+    if cases.is_empty() { Err("the file holds no case".into()) } else { Ok(cases) }
+}
+
+/// The back ends asked for, all of which must be there, or else all that are.
+fn open(asked: &[Backend]) -> Result<Vec<Device>, Box<dyn std::error::Error>> {
+    let mut devices = Vec::new();
+    for &backend in if asked.is_empty() { Backend::ALL } else { asked } {
+        match Device::open(backend) {
+            Ok(device) => devices.push(device),
+            Err(error @ kvrope::Error::Unavailable { .. })
+                if asked.is_empty() && !conformance::is_required(backend) =>
+            {
+                writeln!(std::io::stdout(), "skipped: {error}")?;
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(devices)
+}

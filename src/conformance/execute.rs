@@ -1,0 +1,171 @@
+//! Running a case on a device, through the library's public interface.
+
+use super::case::Named;
+use super::{Bytes, Case, OpName};
+use crate::error::Error;
+use crate::{
+    AppendKv, ApplyRope, Buffer, Cpy, Device, Operation, RopeSetRows, Set, SetRows, Shift, Stages,
+    Tensor,
+};
+
+/// Zero strides let a few bytes stand for any amount of work, so a case has a limit of its own.
+const MAX_ELEMENTS: u64 = 1 << 27;
+
+/// Which of the library's entry points launches a case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Launch {
+    /// [`Device::run`].
+    Direct,
+    /// [`Prepared::run`](crate::Prepared::run).
+    Prepared,
+    /// [`Bound::launch`](crate::Bound::launch).
+    Bound,
+}
+
+/// Why a case's operation didn't run.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Stop {
+    /// The library's own checks turned the arguments down, as they do on every back end.
+    #[error("refused: {0}")]
+    Refused(Error),
+    /// The case is malformed or too large, or the device failed.
+    #[error("could not run: {0}")]
+    Broken(String),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Broken(error.to_string())
+    }
+}
+
+/// The state of a device after a case.
+#[derive(Clone, Debug)]
+pub struct Outcome {
+    pub refusal: Option<Error>,
+    pub buffers: Named<Bytes>,
+    pub row_fault: bool,
+    /// [`Bound::kernels`](crate::Bound::kernels), after [`Launch::Bound`].
+    pub kernels: Vec<String>,
+}
+
+impl Case {
+    /// Uploads the buffers, launches the operation and reads everything back. The row fault
+    /// belongs to `device`, so nothing else may run there meanwhile.
+    pub async fn execute(&self, device: &Device, launch: Launch) -> Result<Outcome, Stop> {
+        self.check_form().map_err(Stop::Broken)?;
+        let mut uploaded = Named::new();
+        for (name, bytes) in &self.buffers {
+            uploaded.insert(name.clone(), device.upload(&bytes.0)?);
+        }
+        let launched = self.launch(device, &uploaded, launch);
+        let row_fault = device.take_row_fault_async().await?;
+        let (refusal, kernels) = match launched {
+            Ok(kernels) => (None, kernels),
+            Err(Stop::Refused(error)) => (Some(error), Vec::new()),
+            Err(broken) => return Err(broken),
+        };
+        let mut buffers = Named::new();
+        for (name, buffer) in uploaded {
+            buffers.insert(name, Bytes(buffer.read_async(0, buffer.len()).await?));
+        }
+        Ok(Outcome { refusal, buffers, row_fault, kernels })
+    }
+
+    fn launch(
+        &self,
+        device: &Device,
+        buffers: &Named<Buffer<'static>>,
+        launch: Launch,
+    ) -> Result<Vec<String>, Stop> {
+        let mut tensors = Named::new();
+        for (name, spec) in &self.tensors {
+            let layout = spec.layout().map_err(Stop::Refused)?;
+            let tensor = Tensor::new(buffers[&spec.buffer].clone(), layout);
+            tensors.insert(name.clone(), tensor.map_err(Stop::Refused)?);
+        }
+        let rope = self.rope.as_ref().map(|spec| {
+            let rope = spec.to_rope().map_err(Stop::Refused)?;
+            // A rotation that the reference takes is valid, so any other error is the device's.
+            device.rope(&rope).map_err(|error| match Device::cpu().rope(&rope) {
+                Ok(_) => Stop::from(error),
+                Err(_) => Stop::Refused(error),
+            })
+        });
+        let rope = rope.transpose()?;
+        let largest = tensors.values().map(|tensor| tensor.layout().len()).max().unwrap_or(0);
+        let launcher = Launcher { device, launch, largest };
+        let (t, optional) = (|name: &str| &tensors[name], |name: &str| tensors.get(name));
+        let stages = |lane: &str| {
+            let mut stages = Stages::new();
+            stages = self.norm_eps.get(lane).map_or(stages, |&eps| stages.norm(eps as f32));
+            stages = optional(&format!("{lane}_norm")).map_or(stages, |w| stages.norm_weight(w));
+            self.hadamard.get(lane).map_or(stages, |&n| stages.hadamard(n))
+        };
+        match (self.op, &rope, &self.region) {
+            (OpName::Cpy, ..) => {
+                let op = Cpy::new(t("src"), t("dst"));
+                launcher.run(&self.hadamard.get("src").map_or(op, |&n| op.hadamard(n)))
+            }
+            (OpName::Set, _, Some(region)) => {
+                let op = Set::new(t("src"), t("dst"), region.offset, &region.strides);
+                launcher.run(&optional("base").map_or(op, |base| op.base(base)))
+            }
+            (OpName::SetRows, ..) => launcher.run(&SetRows::new(t("src"), t("rows"), t("dst"))),
+            (OpName::Rope, Some(rope), _) => {
+                let op = ApplyRope::new(t("src"), t("positions"), t("dst"), rope);
+                launcher.run(&op.stages(stages("src")))
+            }
+            (OpName::RopeSetRows, Some(rope), _) => {
+                let op = RopeSetRows::new(t("src"), t("positions"), t("rows"), t("dst"), rope);
+                launcher.run(&op.stages(stages("src")))
+            }
+            (OpName::AppendKv, ..) => {
+                let mut op = AppendKv::new(t("k"), t("k_cache"), t("rows"))
+                    .query_stages(stages("q"))
+                    .key_stages(stages("k"))
+                    .value_stages(stages("v"));
+                op = rope.as_ref().map_or(op, |rope| op.rope(t("positions"), rope));
+                op = optional("q").map_or(op, |q| op.queries(q, t("q_out")));
+                op = optional("v").map_or(op, |v| op.values(v, t("v_cache")));
+                launcher.run(&optional("k_out").map_or(op, |k_out| op.keys_out(k_out)))
+            }
+            (OpName::Shift, Some(rope), _) => {
+                let op = Shift::new(t("cache"), t("deltas"), rope);
+                launcher.run(&self.hadamard.get("cache").map_or(op, |&n| op.hadamard(n)))
+            }
+            (op, ..) => Err(Stop::Broken(format!("{op} lacks its `rope` or `region`"))),
+        }
+    }
+}
+
+struct Launcher<'a> {
+    device: &'a Device,
+    launch: Launch,
+    /// Elements in the largest operand.
+    largest: u64,
+}
+
+impl Launcher<'_> {
+    fn run(&self, op: &impl Operation<'static>) -> Result<Vec<String>, Stop> {
+        let is_valid = op.validate(self.device).is_ok();
+        if is_valid && self.largest > MAX_ELEMENTS {
+            let what = "the element count of a case's tensor";
+            return Err(Error::Limit { what, requested: self.largest, limit: MAX_ELEMENTS }.into());
+        }
+        self.launch(op).map_err(|error| if is_valid { error.into() } else { Stop::Refused(error) })
+    }
+
+    fn launch(&self, op: &impl Operation<'static>) -> crate::Result<Vec<String>> {
+        match self.launch {
+            Launch::Direct => self.device.run(op)?,
+            Launch::Prepared => self.device.prepare(op)?.run(op)?,
+            Launch::Bound => {
+                let bound = self.device.prepare(op)?.bind(op)?;
+                bound.launch()?;
+                return Ok(bound.kernels());
+            }
+        }
+        Ok(Vec::new())
+    }
+}

@@ -1,0 +1,122 @@
+//! Building cases from short descriptions, whose open details are left to chance.
+
+mod arrangement;
+mod copies;
+mod dice;
+mod draft;
+mod heads;
+mod indices;
+mod random;
+mod rotation;
+mod values;
+
+pub(super) use arrangement::Arrangement;
+pub(super) use copies::{Base, Cpy, Set, SetRows, Window};
+pub(super) use draft::Draft;
+pub(super) use heads::{Heads, Norm, Sharing};
+pub(super) use indices::Rows;
+pub(super) use rotation::Scaling;
+pub(super) use values::Values;
+
+use std::fmt;
+
+use super::{Case, Failure, Launch, Stop};
+use crate::{Backend, DType, Device};
+use dice::Dice;
+
+pub(super) const FLOATS: [DType; 3] = [DType::F32, DType::F16, DType::Bf16];
+pub(super) const CACHE_TYPES: [DType; 11] = {
+    use DType::*;
+    [F32, F16, Bf16, F8E4M3, F8E5M2, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Iq4Nl]
+};
+
+/// A description of a valid call. It displays as the end of its case's name.
+pub(super) trait Sketch: fmt::Display + Send + Sync + 'static {
+    fn op(&self) -> super::OpName;
+
+    fn draw(&self, draft: &mut Draft);
+}
+
+/// A case that is yet to be generated, so that only one at a time takes memory.
+pub struct Recipe {
+    name: String,
+    build: Box<dyn Fn() -> Case + Send + Sync>,
+}
+
+impl Recipe {
+    pub(super) fn new(name: String, seed: u64, sketch: impl Sketch) -> Self {
+        Self::finished_by(name, seed, sketch, Case::with_modelled_result)
+    }
+
+    /// `finish` sets what the drafted case expects.
+    pub(super) fn finished_by(
+        name: String,
+        seed: u64,
+        sketch: impl Sketch,
+        finish: impl Fn(Case) -> Case + Send + Sync + 'static,
+    ) -> Self {
+        // Mixing in the name keeps a case the same when others are added or filtered out.
+        let seed = name
+            .bytes()
+            .fold(seed, |seed, byte| fastrand::Rng::with_seed(seed ^ u64::from(byte)).u64(..));
+        let case_name = name.clone();
+        let build = move || {
+            let mut draft = Draft::new(case_name.clone(), sketch.op(), seed);
+            sketch.draw(&mut draft);
+            finish(draft.case)
+        };
+        Self { name, build: Box::new(build) }
+    }
+
+    /// A small case of any kind. Each of `choices` settles one decision, and smaller numbers
+    /// choose simpler things, so a property test shrinks the case by shrinking them.
+    pub fn from_choices(choices: &[u32], seed: u64) -> Self {
+        random::recipe(&mut Dice::scripted(choices), "random", seed)
+    }
+
+    pub(super) fn random(index: u64, seed: u64) -> Self {
+        let mut dice = Dice::seeded(fastrand::Rng::with_seed(seed).u64(..) ^ index);
+        random::recipe(&mut dice, &format!("random-{index}"), seed)
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The case for a device of `backend`. It expects the reference's bytes, except from the
+    /// reference itself, which is held to those of an independent model.
+    pub async fn case(&self, backend: Backend) -> Result<Case, Failure> {
+        let mut case = (self.build)();
+        if backend != Backend::Cpu && case.expect.refused.is_none() {
+            let mut reference = case.execute(&Device::cpu(), Launch::Direct).await?;
+            if let Some(error) = reference.refusal {
+                return Err(Stop::Refused(error).into());
+            }
+            reference.buffers.retain(|name, bytes| *bytes != case.buffers[name]);
+            (case.expect.buffers, case.expect.row_fault) = (reference.buffers, reference.row_fault);
+        }
+        Ok(case)
+    }
+
+    /// Generates the case, runs it on `device` and judges the outcome.
+    pub async fn check(&self, device: &Device) -> Result<(), Failure> {
+        self.case(device.backend()).await?.check(device).await
+    }
+}
+
+/// Sizes as they stand in a name.
+fn sizes(shape: &[u64]) -> String {
+    shape.iter().map(u64::to_string).collect::<Vec<_>>().join("x")
+}
+
+/// Writes `-word` for a value that is not the default of its type.
+fn mention<T: Default + PartialEq + fmt::Debug>(
+    f: &mut fmt::Formatter<'_>,
+    value: T,
+) -> fmt::Result {
+    if value == T::default() { Ok(()) } else { write!(f, "-{}", word(value)) }
+}
+
+fn word(value: impl fmt::Debug) -> String {
+    format!("{value:?}").to_lowercase().replace(|c: char| !c.is_alphanumeric(), "")
+}

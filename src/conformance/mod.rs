@@ -1,0 +1,29 @@
+//! Cases: operations with their inputs and right outputs, and the code that runs and judges them.
+//!
+//! The command, the tests and the browser demo share this module, so it is async underneath and
+//! neither prints, spawns nor reads a clock. The file format is stable; this interface is not.
+#![allow(missing_docs, reason = "docs/case-format.md describes the fields")]
+
+mod case;
+mod compare;
+mod execute;
+mod generate;
+mod model;
+mod read;
+mod routes;
+mod suite;
+mod view;
+
+pub use case::{Bytes, Case, Expect, OpName, Region, RopeSpec};
+pub use compare::Failure;
+pub use execute::{Launch, Outcome, Stop};
+pub use generate::Recipe;
+pub use read::{MAX_FILE_BYTES, MAX_LINE_BYTES, ReadError, read_cases};
+pub use suite::{large_suite, suite};
+pub use view::TensorSpec;
+
+/// Whether `KVROPE_REQUIRE`, a comma-separated list, forbids skipping `backend`.
+pub fn is_required(backend: crate::Backend) -> bool {
+    let list = std::env::var("KVROPE_REQUIRE").unwrap_or_default();
+    list.split(',').any(|name| name.trim().eq_ignore_ascii_case(&backend.to_string()))
+}

@@ -1,0 +1,92 @@
+//! The angle of every pair of every token, straight from a case's parameters.
+
+use std::f64::consts::PI;
+
+use crate::RopeMode;
+use crate::conformance::{Case, OpName, RopeSpec, TensorSpec};
+
+/// A pair's two elements, and its sine and cosine.
+type Turn = ([usize; 2], (f64, f64));
+
+struct Pair {
+    elements: [usize; 2],
+    axis: usize,
+    frequency: f64,
+}
+
+pub(super) struct Rotation {
+    pub magnitude: f64,
+    pairs: Vec<Pair>,
+    /// One list an axis, which repeats over the batch if the batch shares it.
+    positions: Vec<Vec<i64>>,
+    /// The last token asked for, whose heads all turn alike.
+    latest: (Option<usize>, Vec<Turn>),
+}
+
+impl Rotation {
+    pub fn of(case: &Case, src: &TensorSpec) -> Option<Self> {
+        let rope = case.rope.as_ref().filter(|_| src.len() > 0)?;
+        let (mode, shifts) = (rope.mode?, case.op == OpName::Shift);
+        let name = if shifts { "deltas" } else { "positions" };
+        let axes = if mode.has_sections() && !shifts { case.tensors[name].shape[0] } else { 1 };
+        let all = case.integers(name);
+        let positions = all.chunks(all.len() / axes as usize).map(<[i64]>::to_vec).collect();
+        let mut magnitude = rope.attn_factor.unwrap_or(1.0);
+        if rope.ext_factor.unwrap_or(0.0) != 0.0 {
+            magnitude *= 1.0 - 0.1 * rope.freq_scale.unwrap_or(1.0).ln();
+        }
+        let magnitude = if shifts { 1.0 } else { magnitude };
+        let pairs = pairs(rope, mode, rope.dims? as usize);
+        Some(Self { magnitude, pairs, positions, latest: (None, Vec::new()) })
+    }
+
+    /// `token` counts through the whole batch.
+    pub fn turns(&mut self, token: usize) -> &[Turn] {
+        if self.latest.0 != Some(token) {
+            let turn = |pair: &Pair| {
+                let positions = self.positions.get(pair.axis).unwrap_or(&self.positions[0]);
+                let position = positions[token % positions.len()] as i32;
+                (pair.elements, (f64::from(position) * pair.frequency).sin_cos())
+            };
+            self.latest = (Some(token), self.pairs.iter().map(turn).collect());
+        }
+        &self.latest.1
+    }
+}
+
+fn pairs(rope: &RopeSpec, mode: RopeMode, dims: usize) -> Vec<Pair> {
+    let count = if mode == RopeMode::Vision { dims } else { dims / 2 };
+    let offset = rope.offset.unwrap_or(0) as usize;
+    let sections = rope.sections.unwrap_or([1, 0, 0, 0]).map(|len| len as usize);
+    let places = (0..4).flat_map(|section| (0..sections[section]).map(move |at| (section, at)));
+    let pair = |(i, (s, (section, place))): (usize, (usize, (usize, usize)))| {
+        let split = [offset + i, offset + i + count];
+        let (elements, axis, exponent) = match mode {
+            RopeMode::Normal => ([offset + 2 * i, offset + 2 * i + 1], 0, i),
+            RopeMode::Neox => (split, 0, i),
+            RopeMode::Mrope => (split, section, i),
+            RopeMode::Imrope => (split, if s < 3 * sections[s % 3] { s % 3 } else { 3 }, i),
+            RopeMode::Vision => (split, section, place),
+        };
+        let sign = if rope.inverse == Some(true) { -1.0 } else { 1.0 };
+        Pair { elements, axis, frequency: sign * frequency(rope, dims as f64, i, exponent as f64) }
+    };
+    (0..count).zip(places.enumerate().cycle()).map(pair).collect()
+}
+
+fn frequency(rope: &RopeSpec, dims: f64, i: usize, exponent: f64) -> f64 {
+    if let Some(given) = &rope.frequencies {
+        return given[i];
+    }
+    let base = rope.base.unwrap_or(1.0);
+    let mut mix = rope.ext_factor.unwrap_or(0.0);
+    if let Some(context) = rope.orig_ctx {
+        let edge = |beta: f64| dims * (context as f64 / (2.0 * PI * beta)).log(base) / 2.0;
+        let low = edge(rope.beta_fast.unwrap_or(32.0)).floor().max(0.0);
+        let high = edge(rope.beta_slow.unwrap_or(1.0)).ceil().min(dims - 1.0);
+        mix *= 1.0 - ((i as f64 - low) / (high - low).max(0.001)).clamp(0.0, 1.0);
+    }
+    let factor = rope.freq_factors.as_ref().map_or(1.0, |factors| factors[i]);
+    base.powf(-2.0 * exponent / dims) / factor
+        * (rope.freq_scale.unwrap_or(1.0) * (1.0 - mix) + mix)
+}

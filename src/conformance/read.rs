@@ -1,0 +1,179 @@
+//! The reader of case files.
+
+use std::io::{BufRead, Read};
+
+use super::{Case, OpName};
+
+/// The longest line that is read.
+pub const MAX_LINE_BYTES: u64 = 128 << 20;
+/// The longest file that is read.
+pub const MAX_FILE_BYTES: u64 = 1 << 30;
+
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+/// Why a case file can't be read.
+#[derive(Debug, thiserror::Error)]
+#[error("line {line}: {problem}")]
+pub struct ReadError {
+    pub line: usize,
+    pub problem: String,
+}
+
+/// Reads JSON Lines. Byte order marks, carriage returns and blank lines are passed over.
+pub fn read_cases(mut file: impl BufRead) -> Result<Vec<Case>, ReadError> {
+    let (mut cases, mut text, mut total) = (Vec::new(), Vec::new(), 0);
+    for line in 1.. {
+        let error = |problem| ReadError { line, problem };
+        text.clear();
+        let read = file.by_ref().take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut text);
+        let len = read.map_err(|cause| error(cause.to_string()))? as u64;
+        total += len;
+        for (what, len, limit) in [("line", len, MAX_LINE_BYTES), ("file", total, MAX_FILE_BYTES)] {
+            if len > limit {
+                return Err(error(format!("the {what} is past the limit of {} MiB", limit >> 20)));
+            }
+        }
+        if len == 0 {
+            break;
+        }
+        let json = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&text).trim_ascii_end();
+        if !json.is_empty() {
+            cases.push(parse(json).map_err(error)?);
+        }
+    }
+    Ok(cases)
+}
+
+fn parse(json: &[u8]) -> Result<Case, String> {
+    if json.contains(&0) || str::from_utf8(json).is_err() {
+        return Err("this is not UTF-8 text; save the file as UTF-8".into());
+    }
+    if !json.trim_ascii_start().starts_with(b"{") {
+        return Err("expected a JSON object: a case file has one whole case a line".into());
+    }
+    let case: Case = serde_json::from_slice(json).map_err(|error| {
+        let message = error.to_string().replace(" at line 1 column ", " at column ");
+        if error.is_eof() { message + ": a case file has one whole case a line" } else { message }
+    })?;
+    case.check_form()?;
+    Ok(case)
+}
+
+/// The tensors that `op` needs, and groups of optional ones that come together.
+fn operands(op: OpName) -> (&'static [&'static str], &'static [&'static [&'static str]]) {
+    match op {
+        OpName::Cpy => (&["src", "dst"], &[]),
+        OpName::Set => (&["src", "dst"], &[&["base"]]),
+        OpName::SetRows => (&["src", "rows", "dst"], &[]),
+        OpName::Rope => (&["src", "positions", "dst"], &[&["src_norm"]]),
+        OpName::RopeSetRows => (&["src", "positions", "rows", "dst"], &[&["src_norm"]]),
+        OpName::AppendKv => (
+            &["k", "k_cache", "rows"],
+            &[
+                &["q", "q_out"],
+                &["v", "v_cache"],
+                &["k_out"],
+                &["positions"],
+                &["q_norm"],
+                &["k_norm"],
+                &["v_norm"],
+            ],
+        ),
+        OpName::Shift => (&["cache", "deltas"], &[]),
+    }
+}
+
+/// The lanes of `op` that can have a norm, and those that can have a Hadamard.
+fn lanes(op: OpName) -> [&'static [&'static str]; 2] {
+    match op {
+        OpName::Set | OpName::SetRows => [&[], &[]],
+        OpName::Cpy => [&[], &["src"]],
+        OpName::Rope | OpName::RopeSetRows => [&["src"]; 2],
+        OpName::AppendKv => [&["q", "k", "v"]; 2],
+        OpName::Shift => [&[], &["cache"]],
+    }
+}
+
+fn require(holds: bool, problem: impl FnOnce() -> String) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(problem()) }
+}
+
+impl Case {
+    /// Checks that the case describes a call, which the library may still refuse.
+    pub(super) fn check_form(&self) -> Result<(), String> {
+        self.check_tensors()?;
+        self.check_parameters()?;
+        self.check_expectation()
+    }
+
+    fn check_tensors(&self) -> Result<(), String> {
+        let (op, (required, optional)) = (self.op, operands(self.op));
+        let has = |name: &&str| self.tensors.contains_key(*name);
+        let started = optional.iter().copied().filter(|group| group.iter().any(has));
+        let wanted: Vec<_> = started.chain([required]).flatten().copied().collect();
+        for name in &wanted {
+            require(has(name), || format!("{op} needs the tensor `{name}`"))?;
+        }
+        for (name, tensor) in &self.tensors {
+            require(wanted.contains(&&**name), || format!("{op} takes no tensor `{name}`"))?;
+            require(self.buffers.contains_key(&tensor.buffer), || {
+                format!("`{name}` views `{}`, which is not in `buffers`", tensor.buffer)
+            })?;
+        }
+        Ok(())
+    }
+
+    fn check_parameters(&self) -> Result<(), String> {
+        let (op, [normed, mixed]) = (self.op, lanes(self.op));
+        for lane in self.norm_eps.keys() {
+            require(normed.contains(&&**lane), || format!("{op} has no norm on `{lane}`"))?;
+        }
+        for lane in self.hadamard.keys() {
+            require(mixed.contains(&&**lane), || format!("{op} has no Hadamard on `{lane}`"))?;
+        }
+        require(self.region.is_some() == (op == OpName::Set), || {
+            "`region` goes with set, and only with set".into()
+        })?;
+        let rotates = op == OpName::Shift || self.tensors.contains_key("positions");
+        require(self.rope.is_some() == rotates, || {
+            "`rope` goes with `positions` or `deltas`, and only with them".into()
+        })?;
+        require(self.rope.as_ref().is_none_or(|rope| rope.is_complete()), || {
+            "`rope` needs `mode`, `dims` and either `base` or `frequencies`; or else only `config` \
+             and an optional `seq_len`"
+                .into()
+        })
+    }
+
+    fn check_expectation(&self) -> Result<(), String> {
+        let expect = &self.expect;
+        let refusal = super::Expect { refused: expect.refused.clone(), ..Default::default() };
+        require(expect.refused.is_none() || *expect == refusal, || {
+            "`refused` goes alone in `expect`".into()
+        })?;
+        for (name, after) in &expect.buffers {
+            let before = self.buffers.get(name).map(|bytes| bytes.0.len());
+            require(before == Some(after.0.len()), || {
+                format!("the expected buffer `{name}` has none of its length in `buffers`")
+            })?;
+        }
+        let output = |name: &str| {
+            let found = self.outputs().find(|(output, _)| *output == name);
+            found.ok_or_else(|| format!("`{name}` has a tolerance, but is not an output"))
+        };
+        for (name, &bound) in &expect.tolerance {
+            output(name)?;
+            require(bound >= 0.0 && !expect.element_tolerance.contains_key(name), || {
+                format!("`{name}` needs one tolerance, which is not negative")
+            })?;
+        }
+        for (name, bounds) in &expect.element_tolerance {
+            let bytes =
+                output(name)?.1.shape.iter().fold(4, |n: u64, &size| n.saturating_mul(size));
+            require(bytes == bounds.0.len() as u64, || {
+                format!("the `element_tolerance` of `{name}` needs one f32 an element")
+            })?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,51 @@
+//! The generated suites: which cases there are.
+//!
+//! A new kernel variant can take half a second to compile, so the tables here pair their choices
+//! up in turn instead of crossing them all.
+
+mod copies;
+mod heads;
+mod large;
+mod layers;
+mod refusals;
+
+use super::Recipe;
+use super::generate::Sketch;
+
+const RANDOM_CASES: u64 = 60;
+
+/// Every operation, dtype, mode, stage and layout, and every refusal. `seed` decides the values and
+/// the details that the names leave open.
+pub fn suite(seed: u64) -> Vec<Recipe> {
+    let mut suite = Suite { seed, recipes: Vec::new() };
+    copies::add(&mut suite);
+    heads::add(&mut suite);
+    layers::add(&mut suite);
+    refusals::add(&mut suite);
+    suite.recipes.extend((0..RANDOM_CASES).map(|index| Recipe::random(index, seed)));
+    suite.recipes
+}
+
+/// Cases past the limits of a grid's axis, and at the sizes of a long prompt.
+pub fn large_suite(seed: u64) -> Vec<Recipe> {
+    let mut suite = Suite { seed, recipes: Vec::new() };
+    large::add(&mut suite);
+    suite.recipes
+}
+
+struct Suite {
+    seed: u64,
+    recipes: Vec<Recipe>,
+}
+
+impl Suite {
+    fn add(&mut self, group: &str, sketch: impl Sketch) {
+        let name = format!("{}/{group}/{sketch}", sketch.op());
+        self.recipes.push(Recipe::new(name, self.seed, sketch));
+    }
+}
+
+/// Goes round `options`.
+fn nth<T: Copy>(options: &[T], n: usize) -> T {
+    options[n % options.len()]
+}

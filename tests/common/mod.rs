@@ -1,0 +1,34 @@
+//! What the test binaries share.
+#![allow(dead_code, reason = "each test binary uses a part")]
+
+use std::io::Write;
+
+use kvrope::{Backend, Device, Error};
+
+/// A fresh device of `backend`, or `None`, said aloud, if this machine or build has none.
+///
+/// Panics instead if `KVROPE_REQUIRE` names the back end.
+pub fn open(backend: Backend) -> Option<Device> {
+    match Device::open(backend) {
+        Ok(device) => Some(device),
+        Err(error @ Error::Unavailable { .. }) => {
+            skip(backend, &error.to_string());
+            None
+        }
+        Err(error) => panic!("{backend} is there, but doesn't open: {error}"),
+    }
+}
+
+/// A fresh device of every available back end. The CPU is the last.
+pub fn devices() -> Vec<Device> {
+    Backend::ALL.iter().copied().filter_map(open).collect()
+}
+
+/// Says that this test leaves `backend` out, or panics if `KVROPE_REQUIRE` names it.
+pub fn skip(backend: Backend, why: &str) {
+    assert!(!kvrope::conformance::is_required(backend), "KVROPE_REQUIRE names {backend}: {why}");
+    let thread = std::thread::current();
+    let note = format!("SKIPPED {} on {backend}: {why}\n", thread.name().unwrap_or("a test"));
+    // The harness captures `eprintln!`, but not the stream itself.
+    std::io::stderr().write_all(note.as_bytes()).expect("stderr is open");
+}
