@@ -3,6 +3,7 @@
 import dataclasses
 
 import transformers
+
 from probe import Json, measure, text_config, weightless_model
 
 FAMILIES = """

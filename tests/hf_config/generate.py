@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import transformers
+
 from cases import Case, family_cases, layout_cases, scaling_cases
 from families import FAMILIES, describe
 from probe import Json, compute_in_f64, measure
