@@ -58,6 +58,8 @@ mod op;
 mod plan;
 mod rope;
 mod tensor;
+#[cfg(feature = "wgpu")]
+pub mod wgpu30;
 
 pub use device::{Backend, Bound, Device, DeviceInfo, DeviceKind, Prepared, Survey, Unavailable};
 pub use error::{Error, LayoutError, Result};

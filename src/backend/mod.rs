@@ -3,6 +3,8 @@
 //! Calls arrive validated, so a back end fails only for what a caller can't foresee.
 
 pub(crate) mod cpu;
+#[cfg(feature = "wgpu")]
+pub(crate) mod wgpu;
 
 use std::any::Any;
 use std::pin::Pin;
@@ -96,6 +98,8 @@ pub(crate) trait Launches: Shared + Any {
 pub(crate) async fn list(backend: Backend) -> Result<Vec<DeviceInfo>> {
     match backend {
         Backend::Cpu => Ok(vec![cpu::info()]),
+        #[cfg(feature = "wgpu")]
+        Backend::Wgpu => wgpu::list().await,
         _ => Err(not_built(backend)),
     }
 }
@@ -104,6 +108,8 @@ pub(crate) async fn list(backend: Backend) -> Result<Vec<DeviceInfo>> {
 pub(crate) async fn open(info: &DeviceInfo) -> Result<Arc<dyn Engine>> {
     match info.backend {
         Backend::Cpu => Ok(cpu::open()),
+        #[cfg(feature = "wgpu")]
+        Backend::Wgpu => wgpu::open(info).await,
         backend => Err(not_built(backend)),
     }
 }

@@ -28,6 +28,8 @@ pub(crate) enum Storage<'m> {
     Host(cpu::Memory<'m>),
     /// Device memory at the buffer's address, and whatever keeps it alive.
     Pointer(#[allow(dead_code, reason = "held to be dropped")] Option<Arc<dyn Shared + 'm>>),
+    #[cfg(feature = "wgpu")]
+    Wgpu(crate::backend::wgpu::Memory),
 }
 
 impl Buffer<'_> {
@@ -79,6 +81,8 @@ impl Buffer<'_> {
                 true
             }
             (Storage::Placeholder(a), Storage::Placeholder(b)) => Arc::ptr_eq(a, b),
+            #[cfg(feature = "wgpu")]
+            (Storage::Wgpu(a), Storage::Wgpu(b)) => a.buffer == b.buffer,
             _ => false,
         }
     }

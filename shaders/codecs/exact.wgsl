@@ -1,0 +1,36 @@
+// Correctly rounded steps, which the block formats need and WGSL doesn't promise.
+
+// Keeps the compiler from fusing the operation that made `x` with the one that uses it.
+fn rounded(x: vec4f) -> vec4f {
+    return bitcast<vec4f>(bitcast<vec4u>(x) ^ vec4u(params.operands[0].zero));
+}
+
+// `a / b` for a normal `b`, with subnormals as zero. The device's quotient is only a first guess.
+fn divide(a: f32, b: f32) -> f32 {
+    let bits = bitcast<vec2u>(vec2f(a, b));
+    let sign = (bits.x ^ bits.y) & ~MAGNITUDE;
+    let exponents = vec2i((bits & vec2u(INFINITY)) >> vec2u(23));
+    let mantissas = (bits & vec2u(0x7fffff)) | vec2u(0x800000);
+    let is_below = mantissas.x < mantissas.y;
+    let dividend = mantissas.x << u32(is_below);
+    let divisor = mantissas.y;
+    let exponent = exponents.x - exponents.y + 127 - i32(is_below);
+
+    let too_low = u32(f32(dividend) / f32(divisor) * 0x1p23) - 16;
+    let remainder = (dividend << 23) - too_low * divisor;
+    // A quotient of two floats is never halfway between two others.
+    let mantissa = too_low + (2 * remainder + divisor) / (2 * divisor);
+
+    var magnitude = min((u32(exponent - 1) << 23) + mantissa, INFINITY);
+    if exponents.x == 0 || exponent <= 0 {
+        magnitude = 0;
+    }
+    if exponents.x == 255 {
+        magnitude = bits.x & MAGNITUDE;
+    }
+    return bitcast<f32>(sign | magnitude);
+}
+
+fn reciprocal_or_zero(d: f32) -> f32 {
+    return select(divide(1, d), 0, (bitcast<u32>(d) & INFINITY) == 0);
+}

@@ -1,0 +1,56 @@
+// What every kernel starts with. Its family defines `Job` and `run`.
+
+struct Operand {
+    // In bytes, outermost axis first. `w` goes from element to element, or from block to block.
+    strides: vec4u,
+    // The first element's byte address in its slot.
+    start: u32,
+    // Read only by kernels whose slots are chosen at run time.
+    slot: u32,
+    // What fp8 codes are multiplied by on the way in, or values on the way out.
+    scale: f32,
+    // Always 0, which the compiler can't know.
+    zero: u32,
+}
+
+struct Params {
+    operands: array<Operand, $operands>,
+    job: Job,
+}
+
+@group(0) @binding(0) var<uniform> params: Params;
+
+const THREADS: u32 = $threads;
+// The address of something that isn't written.
+const NOWHERE = 0xffffffffu;
+
+@compute @workgroup_size(THREADS)
+fn main(
+    @builtin(workgroup_id) group: vec3u,
+    @builtin(num_workgroups) grid: vec3u,
+    @builtin(local_invocation_index) thread: u32,
+) {
+    run(group.y * grid.x + group.x, thread);
+}
+
+// Splits words into their first four elements of `size` bytes.
+fn spread(words: vec4u, size: u32) -> vec4u {
+    if size == 1 {
+        return (words.xxxx >> vec4u(0, 8, 16, 24)) & vec4u(0xff);
+    }
+    if size == 2 {
+        return (words.xxyy >> vec4u(0, 16, 0, 16)) & vec4u(0xffff);
+    }
+    return words;
+}
+
+// The inverse of `spread`.
+fn gather(elements: vec4u, size: u32) -> vec4u {
+    if size == 1 {
+        return vec4u(dot(elements, vec4u(1, 0x100, 0x10000, 0x1000000)), 0, 0, 0);
+    }
+    if size == 2 {
+        return vec4u(elements.xz + elements.yw * 0x10000, 0, 0);
+    }
+    return elements;
+}

@@ -1,0 +1,72 @@
+// Exact angles: a pair's step times the position, wrapping, is the phase as a fraction of a turn.
+
+// Two 64-bit steps an entry. The two lowest bits of a step are its position axis.
+#if uniform_table
+@group(0) @binding($table_binding) var<uniform> table: array<vec4u, $table_entries>;
+#else
+@group(0) @binding($table_binding) var<storage, read> table: array<vec4u>;
+#end
+
+// Of up to four pairs, times the magnitude.
+struct Turn {
+    cos: vec4f,
+    sin: vec4f,
+}
+
+// One for each axis.
+fn load_positions(member: Member) -> vec4u {
+    let address = index_address($op, member);
+#if has_sections
+    let addresses = address + vec4u(0, 1, 2, params.job.fourth_axis) * params.operands[$op].strides.y;
+    var positions: vec4u;
+#for axis in 4
+    positions[axis] = read_$slot(addresses[axis], 1).x;
+#end
+    return positions;
+#else
+    return vec4u(read_$slot(address, 1).x);
+#end
+}
+
+fn step_of(pair: u32) -> vec2u {
+    let entry = table[pair / 2];
+    return select(entry.xy, entry.zw, pair % 2 == 1);
+}
+
+// `first` and `second` hold two steps each.
+fn turn_of(first: vec4u, second: vec4u, positions: vec4u) -> Turn {
+    let high = vec4u(first.yw, second.yw);
+    let tagged = vec4u(first.xz, second.xz);
+    let low = tagged & vec4u(~3u);
+    let is_odd = (tagged & vec4u(1)) != vec4u(0);
+    let position = select(
+        select(positions.xxxx, positions.yyyy, is_odd),
+        select(positions.zzzz, positions.wwww, is_odd),
+        (tagged & vec4u(2)) != vec4u(0),
+    );
+
+    // The upper half of `low × position`, to within 3 × 2⁻³² of a turn.
+    const HALF = vec4u(16);
+    const LOWER = vec4u(0xffff);
+    let carry = (low >> HALF) * (position >> HALF)
+        + (((low >> HALF) * (position & LOWER)) >> HALF)
+        + (((low & LOWER) * (position >> HALF)) >> HALF);
+    let sign_correction = low * (position >> vec4u(31));
+    return turn_by(high * position + carry - sign_correction);
+}
+
+// WGSL promises its own `sin` only to 2⁻¹¹. These are Taylor series around the nearest quarter turn.
+fn turn_by(phase: vec4u) -> Turn {
+    const RADIANS_PER_UNIT = 6.283185307179586 / 0x1p34;
+    let x = vec4f(bitcast<vec4i>(phase << vec4u(2))) * RADIANS_PER_UNIT;
+    let xx = x * x;
+    let sine = x + x * xx * (-1.0 / 6 + xx * (1.0 / 120 + xx * (-1.0 / 5040 + xx * (1.0 / 362880))));
+    let cosine = 1 + xx * (-0.5 + xx * (1.0 / 24 + xx * (-1.0 / 720 + xx * (1.0 / 40320))));
+
+    let quarters = phase + (1u << 29);
+    let is_odd = (quarters & vec4u(1u << 30)) != vec4u(0);
+    let scale = bitcast<vec4f>(
+        vec4u(bitcast<u32>(params.job.magnitude)) ^ (quarters & vec4u(1u << 31)),
+    );
+    return Turn(scale * select(cosine, -sine, is_odd), scale * select(sine, cosine, is_odd));
+}

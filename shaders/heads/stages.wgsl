@@ -1,0 +1,111 @@
+// The stages of one lane, each on all the values that a member holds.
+
+#if norms
+fn norm_$lane(member: Member, thread: u32, x: ptr<function, Values_$lane>) {
+    var sums: vec4f;
+#for vector in $vectors
+    let square = dot((*x)[vector], (*x)[vector]);
+    sums[vector / 2 % $heads_per_team] += select(0, square, spot_$lane(member, vector).is_held);
+#end
+    square_sums[thread] = sums;
+    workgroupBarrier();
+    let first = min(member.team, $teams - 1) * $span;
+    var totals: vec4f;
+    for (var other = 0u; other < min($span, THREADS); other++) {
+        totals += square_sums[first + other];
+    }
+    let scales = inverseSqrt(totals / $head_size + params.job.lanes[$lane].eps);
+#for vector in $vectors
+    (*x)[vector] *= scales[vector / 2 % $heads_per_team];
+#if has_weight
+    let column = spot_$lane(member, vector).column;
+    (*x)[vector] *= decode_$weight(load_$weight(params.operands[$weight].start, column));
+#end
+#end
+}
+#end
+
+#if rotates
+fn turn_$lane(member: Member, item: u32, positions: vec4u) -> Turn {
+    let index = index_$lane(member, item);
+    let turning = params.job.pairs / $width;
+    var turn: Turn;
+    if index < turning {
+#if is_quad
+        let entries = select(vec2u(0, 1) + 2 * index, vec2u(0, turning) + index, $holds_pairs);
+        turn = turn_of(table[entries.x], table[entries.y], positions);
+#else
+        let pairs = select(vec2u(0, $width - 1) + $width * index, vec2u(0, turning) + index, $holds_pairs);
+        turn = turn_of(vec4u(step_of(pairs.x), step_of(pairs.y)), vec4u(0), positions);
+#end
+    }
+    return turn;
+}
+
+fn rotate_$lane(item: u32, turn: Turn, x: ptr<function, Values_$lane>) {
+    let left = (*x)[2 * item];
+    let right = (*x)[2 * item + 1];
+#if !holds_pairs
+    (*x)[2 * item] = left * turn.cos - right * turn.sin;
+    (*x)[2 * item + 1] = left * turn.sin + right * turn.cos;
+#else
+#if is_quad
+    let a = vec4f(left.xz, right.xz);
+    let b = vec4f(left.yw, right.yw);
+#else
+    let a = vec4f(left.x, right.x, 0, 0);
+    let b = vec4f(left.y, right.y, 0, 0);
+#end
+    let first = a * turn.cos - b * turn.sin;
+    let second = a * turn.sin + b * turn.cos;
+    (*x)[2 * item] = vec4f(first.x, second.x, first.y, second.y);
+    (*x)[2 * item + 1] = vec4f(first[$width / 2], second[$width / 2], first.w, second.w);
+#end
+}
+#end
+
+#if uses_tile
+// Hands over the values that fall in the `part`th tile's worth of the workgroup's elements, and
+// gives this thread's run of them.
+fn exchange_$lane(
+    member: Member,
+    thread: u32,
+    part: u32,
+    mixes: bool,
+    x: ptr<function, Values_$lane>,
+) -> Run {
+    workgroupBarrier();
+#for vector in $vectors
+    let spot = spot_$lane(member, vector);
+    if spot.is_held && ($tiles == 1 || spot.element / TILE == part) {
+        deposit(spot.element % TILE, $width, (*x)[vector] * select(1.0, $mix_scale, mixes));
+    }
+#end
+    workgroupBarrier();
+#if mixes
+    if mixes {
+        return mixed_run(thread, $hadamard);
+    }
+#end
+    return read_run(thread);
+}
+#end
+
+#if mixes
+fn mix_$lane(member: Member, thread: u32, x: ptr<function, Values_$lane>) {
+    for (var part = 0u; part < $tiles; part++) {
+        let mixed = exchange_$lane(member, thread, part, true, x);
+        workgroupBarrier();
+#for quad in 8
+        deposit(thread * 32 + quad * 4, 4, mixed[quad]);
+#end
+        workgroupBarrier();
+#for vector in $vectors
+        let spot = spot_$lane(member, vector);
+        if spot.is_held && ($tiles == 1 || spot.element / TILE == part) {
+            (*x)[vector] = collect(spot.element % TILE, $width);
+        }
+#end
+    }
+}
+#end

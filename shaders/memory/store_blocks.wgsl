@@ -1,0 +1,45 @@
+// Writes the blocks of one operand. A block is `$halves` 16-bit halves, so neighbours can share a word.
+// Threads first lay their blocks end to end in the tile, and then store whole, adjacent words.
+
+// Every thread calls this with its run. The first `count` runs have `block_addresses`.
+fn store_blocks_$op(thread: u32, count: u32, x: Run) {
+    const HALVES: u32 = $halves;
+#if packed
+    const WORDS = (HALVES + 1) / 2;
+#else
+    const WORDS = HALVES / 2 + 1;
+#end
+    workgroupBarrier();
+    if thread < count && block_addresses[thread] != NOWHERE {
+        encode_$dtype(thread * HALVES, x);
+    }
+    workgroupBarrier();
+    for (var index = thread; index < count * WORDS; index += THREADS) {
+        let block = index / WORDS;
+        let start = block_addresses[block];
+        if start == NOWHERE {
+            continue;
+        }
+        let address = (start & ~3u) + index % WORDS * 4;
+        // The word's upper half, counted from the start of the block.
+        let upper = (address + 2 - start) / 2;
+        let at = block * HALVES + upper;
+        // A word that two adjacent blocks share is written by the first.
+#if packed
+        if upper != 0 {
+            write_$slot(address, 1, vec4u(tile[at - 1] | (tile[at] << 16)));
+        }
+#else
+        if upper == 0 {
+            if block == 0 || block_addresses[max(block, 1) - 1] != start - 2 * HALVES {
+                merge_$slot(start, 2, tile[at]);
+            }
+        } else if upper < HALVES
+            || (upper == HALVES && block_addresses[min(block + 1, count - 1)] == address + 2) {
+            write_$slot(address, 1, vec4u(tile[at - 1] | (tile[at] << 16)));
+        } else if upper == HALVES {
+            merge_$slot(address, 2, tile[at - 1]);
+        }
+#end
+    }
+}

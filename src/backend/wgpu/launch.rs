@@ -1,0 +1,144 @@
+//! Binding planned dispatches to memory, and recording them.
+
+use std::any::Any;
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use super::Gpu;
+use super::memory::{Memory, PADDING};
+use super::pipelines::Pipeline;
+use super::plan::{
+    self, Dispatch, FAULT_BINDING, FIRST_SLOT_BINDING, Kernel, PARAMS_BINDING, TABLE_BINDING,
+};
+use crate::backend::{Launches, Program};
+use crate::error::{Error, Result};
+use crate::op::Call;
+use crate::{Backend, Bound};
+
+/// The dispatches of one call. Each owns its parameters, so any number can share a submission.
+pub(crate) struct Recording(Vec<Step>);
+
+struct Step {
+    pipeline: Arc<Pipeline>,
+    bind_group: wgpu::BindGroup,
+    grid: [u32; 2],
+}
+
+impl Recording {
+    pub fn of<'a>(bound: &'a Bound<'_>) -> Result<&'a Self> {
+        let (launches, found): (&dyn Any, _) = (&*bound.launches, bound.device().backend());
+        launches.downcast_ref().ok_or(Error::WrongBackend { expected: Backend::Wgpu, found })
+    }
+
+    pub fn record(&self, encoder: &mut wgpu::CommandEncoder) {
+        let descriptor =
+            wgpu::ComputePassDescriptor { label: Some("kvrope"), timestamp_writes: None };
+        self.record_in_pass(&mut encoder.begin_compute_pass(&descriptor));
+    }
+
+    pub fn record_in_pass(&self, pass: &mut wgpu::ComputePass<'_>) {
+        for Step { pipeline, bind_group, grid } in &self.0 {
+            pass.set_pipeline(&pipeline.pipeline);
+            pass.set_bind_group(0, bind_group, &[]);
+            pass.dispatch_workgroups(grid[0], grid[1], 1);
+        }
+    }
+
+    pub(super) fn submit(&self, gpu: &Gpu) -> Result<()> {
+        if self.0.is_empty() { Ok(()) } else { gpu.submit(|encoder| self.record(encoder)) }
+    }
+}
+
+impl Launches for Recording {
+    fn launch(&self, bound: &Bound<'_>) -> Result<()> {
+        self.submit(Gpu::of(bound.device())?)
+    }
+
+    fn kernels(&self) -> Vec<String> {
+        self.0.iter().map(|step| step.pipeline.name.clone()).collect()
+    }
+}
+
+/// Kernels that are in the device's cache, which never drops one.
+pub(super) struct Compiled {
+    gpu: Arc<Gpu>,
+    kernels: Vec<Kernel>,
+}
+
+impl Compiled {
+    pub fn new(gpu: Arc<Gpu>, call: &Call<'_, '_>) -> Result<Self> {
+        let kernels = plan::kernels_to_prepare(call, &gpu.limits)?;
+        let fits = |kernel: &&Kernel| kernel.storage_bindings() <= gpu.limits.storage_bindings;
+        kernels.iter().filter(fits).try_for_each(|kernel| gpu.pipeline(kernel).map(drop))?;
+        Ok(Self { gpu, kernels })
+    }
+}
+
+impl Program for Compiled {
+    fn run(&self, call: &Call<'_, '_>) -> Result<()> {
+        self.gpu.bind(call, Some(&self.kernels))?.submit(&self.gpu)
+    }
+
+    fn bind(&self, call: &Call<'_, '_>) -> Result<Box<dyn Launches>> {
+        Ok(Box::new(self.gpu.bind(call, Some(&self.kernels))?))
+    }
+}
+
+impl Gpu {
+    pub(super) fn bind(
+        &self,
+        call: &Call<'_, '_>,
+        prepared: Option<&[Kernel]>,
+    ) -> Result<Recording> {
+        let dispatches = plan::plan(call, &self.limits, prepared)?;
+        let steps = dispatches.iter().map(|dispatch| self.step(call, dispatch));
+        steps.collect::<Result<_>>().map(Recording)
+    }
+
+    fn step(&self, call: &Call<'_, '_>, dispatch: &Dispatch) -> Result<Step> {
+        let Dispatch { kernel, spans, params, grid } = dispatch;
+        let pipeline = self.pipeline(kernel)?;
+        let usage = wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST;
+        let uniforms = self.create_buffer(params.len() as u64, usage)?;
+
+        let mut entries = vec![entry(PARAMS_BINDING, &uniforms, 0, uniforms.size())];
+        if let Some(table) = kernel.table().and(call.memory.table) {
+            let steps = &Memory::of(&table.0.steps)?.buffer;
+            entries.push(entry(TABLE_BINDING, steps, 0, steps.size()));
+        }
+        if kernel.scatters() {
+            entries.push(entry(FAULT_BINDING, &self.row_fault, 0, self.row_fault.size()));
+        }
+        for ((index, span), slot) in (0..).zip(spans).zip(&kernel.slots.kinds) {
+            let binding = FIRST_SLOT_BINDING + index;
+            let used =
+                span.as_ref().and_then(|span| Some((span, call.memory.buffer(span.buffer)?)));
+            entries.push(match used {
+                Some((span, buffer)) => {
+                    let memory = Memory::of(buffer)?;
+                    memory.check_end(span.bytes.end)?;
+                    entry(binding, &memory.buffer, span.bytes.start, span.len())
+                }
+                None => {
+                    let offset = u64::from(index) * self.limits.binding_alignment;
+                    entry(binding, &self.spares[usize::from(slot.writable)], offset, PADDING)
+                }
+            });
+        }
+        let descriptor = wgpu::BindGroupDescriptor {
+            label: Some(&pipeline.name),
+            layout: &pipeline.layout,
+            entries: &entries,
+        };
+        let bind_group = self.catch(uniforms.size(), || {
+            self.queue.write_buffer(&uniforms, 0, params);
+            self.device.create_bind_group(&descriptor)
+        })?;
+        Ok(Step { pipeline, bind_group, grid: *grid })
+    }
+}
+
+fn entry(binding: u32, buffer: &wgpu::Buffer, offset: u64, len: u64) -> wgpu::BindGroupEntry<'_> {
+    let range = wgpu::BufferBinding { buffer, offset, size: NonZeroU64::new(len) };
+    wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(range) }
+}

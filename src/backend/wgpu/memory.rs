@@ -1,0 +1,157 @@
+//! Buffers, and moving bytes between them and the host.
+
+use wgpu::BufferUsages as Usages;
+
+use super::Gpu;
+use super::errors::driver_error;
+use crate::error::{Error, Result};
+use crate::tensor::{Storage, zeroed_vec};
+use crate::{Buffer, Cpy, DType, Layout, Tensor};
+
+/// Allocations are whole vectors, so that their last bytes can be bound.
+pub(super) const PADDING: u64 = 16;
+const WORD: u64 = wgpu::COPY_BUFFER_ALIGNMENT;
+/// The most bytes in one staging buffer.
+const STAGING_BYTES: u64 = 64 << 20;
+
+/// The wgpu buffer in which a [`Buffer`]'s address is an offset.
+#[derive(Clone)]
+pub(crate) struct Memory {
+    pub buffer: wgpu::Buffer,
+    /// Whether the bytes after the [`Buffer`]'s last belong to nobody.
+    pub is_padded: bool,
+}
+
+impl Memory {
+    pub fn of<'a>(buffer: &'a Buffer<'_>) -> Result<&'a Self> {
+        match &buffer.storage {
+            Storage::Wgpu(memory) => Ok(memory),
+            _ => Err(Error::Placeholder { operand: "buffer" }),
+        }
+    }
+
+    /// Refuses a range that ends in a partial word at the end of an adopted buffer.
+    pub fn check_end(&self, end: u64) -> Result<()> {
+        let (requested, limit) = (end.next_multiple_of(WORD), self.buffer.size());
+        if requested > limit {
+            let what = "the end of the view in its wgpu buffer, rounded up to 4 bytes,";
+            return Err(Error::Limit { what, requested, limit });
+        }
+        Ok(())
+    }
+}
+
+impl Gpu {
+    pub(super) fn create_buffer(&self, size: u64, usage: Usages) -> Result<wgpu::Buffer> {
+        let label = Some("kvrope");
+        let descriptor = wgpu::BufferDescriptor { label, size, usage, mapped_at_creation: false };
+        self.catch(size, || self.device.create_buffer(&descriptor))
+    }
+
+    pub(super) fn allocate_padded(&self, len: u64) -> Result<Memory> {
+        let usage = Usages::STORAGE | Usages::UNIFORM | Usages::COPY_SRC | Usages::COPY_DST;
+        let buffer = self.create_buffer(len.max(1).next_multiple_of(PADDING), usage)?;
+        Ok(Memory { buffer, is_padded: true })
+    }
+
+    /// The queue writes only whole words, into buffers that allow it. A kernel does the rest.
+    pub(super) fn write_bytes(&self, buffer: &Buffer<'_>, offset: u64, bytes: &[u8]) -> Result<()> {
+        let (memory, len) = (Memory::of(buffer)?, bytes.len() as u64);
+        let start = buffer.address + offset;
+        let ends_on_word =
+            len.is_multiple_of(WORD) || memory.is_padded && offset + len == buffer.len;
+        let is_direct =
+            start.is_multiple_of(WORD) && memory.buffer.usage().contains(Usages::COPY_DST);
+        if !(is_direct && ends_on_word) {
+            return copy_bytes((&buffer.device.upload(bytes)?, 0), (buffer, offset), len);
+        }
+        let (words, tail) = bytes.split_at(bytes.len() - bytes.len() % WORD as usize);
+        let mut last_word = [0; WORD as usize];
+        last_word[..tail.len()].copy_from_slice(tail);
+        let last_word = (!tail.is_empty()).then_some(&last_word[..]);
+        let mut at = start;
+        for chunk in words.chunks(self.staging_bytes() as usize).chain(last_word) {
+            self.catch(chunk.len() as u64, || {
+                self.queue.write_buffer(&memory.buffer, at, chunk);
+                self.queue.submit([]);
+            })?;
+            at += chunk.len() as u64;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn read_bytes(
+        &self,
+        buffer: &Buffer<'_>,
+        offset: u64,
+        len: u64,
+    ) -> Result<Vec<u8>> {
+        let copy;
+        let (mut memory, mut start) = (Memory::of(buffer)?, buffer.address + offset);
+        memory.check_end(start + len)?;
+        if !memory.buffer.usage().contains(Usages::COPY_SRC) {
+            copy = buffer.device.allocate(len)?;
+            copy_bytes((buffer, offset), (&copy, 0), len)?;
+            (memory, start) = (Memory::of(&copy)?, 0);
+        }
+        let mut bytes = zeroed_vec(len)?;
+        for chunk in bytes.chunks_mut((self.staging_bytes() - WORD) as usize) {
+            let skipped = start % WORD;
+            let size = (skipped + chunk.len() as u64).next_multiple_of(WORD);
+            let record = |encoder: &mut wgpu::CommandEncoder, staging: &wgpu::Buffer| {
+                encoder.copy_buffer_to_buffer(&memory.buffer, start - skipped, staging, 0, size);
+            };
+            let receive =
+                |words: &[u8]| chunk.copy_from_slice(&words[skipped as usize..][..chunk.len()]);
+            self.download(size, record, receive).await?;
+            start += chunk.len() as u64;
+        }
+        Ok(bytes)
+    }
+
+    /// Submits commands that fill a staging buffer of `size` bytes, and waits to read it.
+    pub(super) async fn download<T>(
+        &self,
+        size: u64,
+        record: impl FnOnce(&mut wgpu::CommandEncoder, &wgpu::Buffer),
+        receive: impl FnOnce(&[u8]) -> T,
+    ) -> Result<T> {
+        let staging = self.create_buffer(size, Usages::MAP_READ | Usages::COPY_DST)?;
+        self.submit(|encoder| record(encoder, &staging))?;
+        let (sender, mapped) = futures_channel::oneshot::channel();
+        let notify = move |result| _ = sender.send(result);
+        self.catch(size, || staging.map_async(wgpu::MapMode::Read, .., notify))?;
+        self.wait()?;
+        let mapped = mapped.await;
+        self.errors.settle().await?;
+        if !matches!(mapped, Ok(Ok(()))) {
+            return Err(self.errors.lose("its memory can no longer be read"));
+        }
+        let value = receive(&staging.get_mapped_range(..).map_err(driver_error)?);
+        // A browser would otherwise keep it until it collects garbage.
+        staging.destroy();
+        Ok(value)
+    }
+
+    /// Drives the callbacks of all submitted work. A browser does that by itself.
+    fn wait(&self) -> Result<()> {
+        // wgpu panics if the driver reports a lost device here.
+        let poll =
+            std::panic::AssertUnwindSafe(|| self.device.poll(wgpu::PollType::wait_indefinitely()));
+        match std::panic::catch_unwind(poll) {
+            Ok(status) => status.map(drop).map_err(driver_error),
+            Err(_) => Err(self.errors.lose("waiting for it failed")),
+        }
+    }
+
+    fn staging_bytes(&self) -> u64 {
+        STAGING_BYTES.min(self.info.largest_buffer)
+    }
+}
+
+fn copy_bytes<'m>(from: (&Buffer<'m>, u64), to: (&Buffer<'m>, u64), len: u64) -> Result<()> {
+    let view = |(buffer, offset): (&Buffer<'m>, u64)| {
+        Tensor::new(buffer.clone(), Layout::strided(DType::F8E4M3, &[len], &[1], offset)?)
+    };
+    to.0.device.run(&Cpy::new(&view(from)?, &view(to)?))
+}

@@ -1,0 +1,180 @@
+//! WGSL kernels through wgpu, on WebGPU's default limits and with no optional feature.
+//!
+//! [`plan`] turns a call into dispatches and says what each kernel has fixed, [`shader`] joins that
+//! kernel's source from the fragments in `shaders/`, and the rest talks to the device.
+
+mod adapters;
+mod errors;
+mod launch;
+mod memory;
+mod pipelines;
+mod plan;
+mod shader;
+#[cfg(feature = "bench")]
+mod timing;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub(crate) use adapters::{list, open};
+pub(crate) use launch::Recording;
+pub(crate) use memory::Memory;
+
+use super::{Engine, Pending, Program};
+use crate::error::{Error, Result};
+use crate::op::Call;
+use crate::tensor::Storage;
+use crate::{Backend, Buffer, Device, DeviceInfo};
+use errors::Errors;
+use plan::{Kernel, Limits, OPERANDS};
+
+const NVIDIA: u32 = 0x10de;
+const FAULT_BYTES: u64 = 4;
+
+/// One wgpu device and its queue.
+pub(crate) struct Gpu {
+    pub device: wgpu::Device,
+    pub queue: wgpu::Queue,
+    info: DeviceInfo,
+    limits: Limits,
+    /// WGSL leaves the rounding of its f16 conversions open, and drivers do differ.
+    exact_f16_builtins: bool,
+    errors: Errors,
+    pipelines: Mutex<HashMap<Kernel, Arc<pipelines::Pipeline>>>,
+    row_fault: wgpu::Buffer,
+    /// What read-only and writable slots are bound to when a dispatch doesn't use them.
+    spares: [wgpu::Buffer; 2],
+}
+
+impl Gpu {
+    pub fn new(
+        device: wgpu::Device,
+        queue: wgpu::Queue,
+        adapter: &wgpu::AdapterInfo,
+        index: usize,
+    ) -> Result<Self> {
+        let info = adapters::describe(index, adapter, &device.limits());
+        let limits = limits(&device.limits(), info.kind.is_gpu())?;
+        let errors = Errors::default();
+        let create = |size, usage| {
+            let usage = wgpu::BufferUsages::STORAGE | usage;
+            let label = Some("kvrope");
+            let descriptor =
+                wgpu::BufferDescriptor { label, size, usage, mapped_at_creation: false };
+            errors.catch(&device, size, || device.create_buffer(&descriptor))
+        };
+        let spare =
+            || create(OPERANDS as u64 * limits.binding_alignment, wgpu::BufferUsages::empty());
+        Ok(Self {
+            row_fault: create(
+                FAULT_BYTES,
+                wgpu::BufferUsages::COPY_SRC | wgpu::BufferUsages::COPY_DST,
+            )?,
+            spares: [spare()?, spare()?],
+            exact_f16_builtins: adapter.backend == wgpu::Backend::Vulkan
+                && adapter.vendor == NVIDIA
+                && adapter.driver == "NVIDIA",
+            pipelines: Mutex::default(),
+            device,
+            queue,
+            info,
+            limits,
+            errors,
+        })
+    }
+
+    pub fn of(device: &Device) -> Result<&Self> {
+        device.engine_as(Backend::Wgpu)
+    }
+
+    fn catch<T>(&self, bytes: u64, work: impl FnOnce() -> T) -> Result<T> {
+        self.errors.catch(&self.device, bytes, work)
+    }
+
+    fn submit(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<()> {
+        self.catch(0, || {
+            let mut encoder = self.device.create_command_encoder(&Default::default());
+            record(&mut encoder);
+            self.queue.submit([encoder.finish()]);
+        })
+    }
+
+    /// Waits for all work. Unlike a callback, a read also shows that an adopted device is lost.
+    async fn read_row_fault(&self, clears: bool) -> Result<bool> {
+        let record = |encoder: &mut wgpu::CommandEncoder, staging: &wgpu::Buffer| {
+            encoder.copy_buffer_to_buffer(&self.row_fault, 0, staging, 0, FAULT_BYTES);
+            if clears {
+                encoder.clear_buffer(&self.row_fault, 0, None);
+            }
+        };
+        self.download(FAULT_BYTES, record, |flag| flag.iter().any(|&byte| byte != 0)).await
+    }
+}
+
+fn limits(device: &wgpu::Limits, is_gpu: bool) -> Result<Limits> {
+    if device.max_compute_workgroups_per_dimension == 0 {
+        let reason = "the device was opened with limits that allow no compute shaders".into();
+        return Err(Error::Unavailable { backend: Backend::Wgpu, reason });
+    }
+    Ok(Limits {
+        binding_bytes: device.max_storage_buffer_binding_size.min(1 << 31),
+        binding_alignment: memory::PADDING.max(device.min_storage_buffer_offset_alignment.into()),
+        storage_bindings: device.max_storage_buffers_per_shader_stage as usize,
+        uniform_bytes: device.max_uniform_buffer_binding_size,
+        groups_per_axis: device.max_compute_workgroups_per_dimension,
+        deep_elements: if is_gpu { 1 << 20 } else { 1 << 14 },
+    })
+}
+
+/// Nothing that these locks guard is left half changed by a panic.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Engine for Gpu {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn allocate(&self, len: u64) -> Result<(u64, Storage<'static>)> {
+        Ok((0, Storage::Wgpu(self.allocate_padded(len)?)))
+    }
+
+    fn write(&self, buffer: &Buffer<'_>, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.write_bytes(buffer, offset, bytes)
+    }
+
+    fn read<'a>(&'a self, buffer: &'a Buffer<'_>, offset: u64, len: u64) -> Pending<'a, Vec<u8>> {
+        Box::pin(self.read_bytes(buffer, offset, len))
+    }
+
+    fn synchronize(&self) -> Pending<'_, ()> {
+        Box::pin(async { self.read_row_fault(false).await.map(drop) })
+    }
+
+    fn take_row_fault(&self) -> Pending<'_, bool> {
+        Box::pin(self.read_row_fault(true))
+    }
+
+    fn run(&self, call: &Call<'_, '_>) -> Result<()> {
+        self.bind(call, None)?.submit(self)
+    }
+
+    fn prepare(self: Arc<Self>, call: &Call<'_, '_>) -> Result<Box<dyn Program>> {
+        Ok(Box::new(launch::Compiled::new(self, call)?))
+    }
+
+    fn kernel_count(&self) -> usize {
+        lock(&self.pipelines).len()
+    }
+
+    #[cfg(feature = "bench")]
+    fn time<'a>(
+        &'a self,
+        work: super::Timed<'a>,
+        replays: u32,
+        samples: u32,
+    ) -> Pending<'a, Vec<f64>> {
+        Box::pin(self.time_samples(work, replays, samples))
+    }
+}

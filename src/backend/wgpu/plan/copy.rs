@@ -1,0 +1,157 @@
+//! The `copy` family: its kernels and their arguments.
+
+use super::copy_cuts::{CopyPiece, Window};
+use super::transpose::Transpose;
+use super::{
+    Access, DST, Excess, Family, Kernel, Limits, MAX_ELEMENTS, OPERANDS, PerOperand, Piece, Place,
+    Planner, ROWS, SRC, params,
+};
+use crate::plan::{Axis, Walk};
+use crate::tensor::BLOCK;
+
+/// Each thread of a kernel without a tile copies this many.
+const VECTORS_PER_THREAD: u32 = 4;
+
+impl CopyPiece {
+    fn window(&self, walk: &Walk) -> Window {
+        Window::of(walk, &self.elements)
+    }
+
+    /// Whether no vector of `width` would straddle two rows of any walk.
+    fn has_vectors(&self, width: u32) -> bool {
+        let divides = |count: u64| count.is_multiple_of(width.into());
+        let stays_inside = |(op, walk): (usize, &Walk)| {
+            let Axis { size, stride } = walk.axes[0];
+            let shares_row = op != ROWS || stride == 0 || width == 1;
+            shares_row && (walk.dtype.is_block() || walk.axes.len() == 1 || divides(size))
+        };
+        divides(self.elements.start) && divides(self.len()) && self.walks().all(stays_inside)
+    }
+
+    fn widest_access(&self, op: usize, walk: &Walk, width: u32) -> Access {
+        if op == ROWS {
+            return Access::scalar(walk.dtype, 1, false);
+        }
+        let window = self.window(walk);
+        let outer = &window.axes[usize::from(walk.is_dense_inside())..];
+        let mut address_bits = outer.iter().fold(window.address, |bits, axis| bits | axis.stride);
+        // Every length at which a workgroup's run of adjacent elements can end.
+        let mut run_bits = self.len() | self.elements.start;
+        if walk.axes.len() > 1 || !walk.is_dense_inside() {
+            run_bits |= walk.run();
+        }
+        if let Some(scatter) = self.job.scatter.as_ref().filter(|_| op == DST) {
+            address_bits |= scatter.stride;
+            run_bits |= scatter.width;
+        }
+        Access::widest(walk.dtype, width, op == DST, 1 << run_bits.trailing_zeros(), address_bits)
+    }
+
+    fn accesses(&self, access: impl Fn(usize, &Walk) -> Access) -> PerOperand<Access> {
+        let mut accesses = [None; OPERANDS];
+        self.walks().for_each(|(op, walk)| accesses[op] = Some(access(op, walk)));
+        accesses
+    }
+
+    /// Bits that move unchanged go 16 bytes at a time, if both sides allow.
+    fn widest_accesses(&self) -> PerOperand<Access> {
+        let at = |width| self.accesses(|op, walk| self.widest_access(op, walk, width));
+        let most = if self.job.verbatim { 16 / self.job.src.dtype.block_bytes() as u32 } else { 4 };
+        let is_packed =
+            |width| [SRC, DST].iter().all(|&op| at(width)[op].is_some_and(|a| a.packed));
+        let fits = |&width: &u32| {
+            width <= most && self.has_vectors(width) && (width <= 4 || is_packed(width))
+        };
+        at([16, 8, 4, 2].into_iter().find(fits).unwrap_or(1))
+    }
+
+    fn copy_job(&self, kernel: &Kernel) -> Option<(u64, Vec<u8>)> {
+        let mut job = params::CopyJob {
+            count: self.len() as u32,
+            row_limit: self.job.scatter.as_ref().map_or(0, |scatter| scatter.limit as u32),
+            first_row: self.rows.start as u32,
+            rows: (self.rows.end - self.rows.start) as u32,
+            ..Default::default()
+        };
+        for (shader_walk, (_, walk)) in job.walks.iter_mut().zip(self.walks()) {
+            let window = self.window(walk);
+            if window.len() * walk.dtype.block_len() > MAX_ELEMENTS {
+                return None;
+            }
+            *shader_walk = params::Walk { first: window.first as u32, ..walk_along(&window.axes) };
+        }
+        let per_thread = match kernel.uses_tile() {
+            true => BLOCK as u32,
+            false => VECTORS_PER_THREAD * kernel.accesses[SRC]?.width,
+        };
+        let groups = self.len().div_ceil((kernel.threads() * per_thread).into());
+        Some((groups, bytemuck::bytes_of(&job).to_vec()))
+    }
+}
+
+pub(super) fn walk_along(axes: &[Axis]) -> params::Walk {
+    let mut walk = params::Walk { last_axis: axes.len().max(1) as u32 - 1, ..Default::default() };
+    for (entry, axis) in walk.axes.iter_mut().zip(axes) {
+        *entry = [axis.size as u32, axis.stride as u32, 0, 0];
+    }
+    walk
+}
+
+impl Piece for CopyPiece {
+    fn places(&self) -> PerOperand<Place> {
+        let mut places = [None; OPERANDS];
+        for (op, walk) in self.walks() {
+            let Window { mut address, mut extent, .. } = self.window(walk);
+            let mut strides = [0, 0, 0, walk.axes[0].stride];
+            if op == DST {
+                if self.rows.is_empty() {
+                    continue;
+                }
+                strides[2] = self.row_stride();
+                address += self.rows.start * self.row_stride();
+                extent += self.row_reach();
+            }
+            places[op] =
+                Some(Place { role: walk.role, address, extent, strides, scale: walk.scale });
+        }
+        places
+    }
+
+    fn kernels(&self, planner: &Planner<'_>) -> Vec<Kernel> {
+        let verbatim = self.job.verbatim;
+        // A destination without rows needs a slot too.
+        let places = Self { rows: 0..self.rows.end.max(1), ..self.clone() }.places();
+        let fastest = match Transpose::of(self) {
+            Some(transpose) => {
+                planner.fitted(Family::Transpose { verbatim }, transpose.accesses, &places)
+            }
+            None => planner.fitted(Family::Copy { verbatim }, self.widest_accesses(), &places),
+        };
+        let scalars = self.accesses(|op, walk| Access::scalar(walk.dtype, 1, op == DST));
+        vec![fastest, planner.general(Family::Copy { verbatim }, scalars)]
+    }
+
+    fn suits(&self, kernel: &Kernel, _: &Limits) -> bool {
+        let width = kernel.accesses[SRC].map_or(1, |src| src.width);
+        let widest = match kernel.family {
+            Family::Transpose { .. } => Transpose::of(self).map(|transpose| transpose.accesses),
+            _ => self
+                .has_vectors(width)
+                .then(|| self.accesses(|op, walk| self.widest_access(op, walk, width))),
+        };
+        widest.is_some_and(|widest| {
+            kernel.operands().all(|(op, access)| widest[op].is_some_and(|w| access.suits(&w)))
+        })
+    }
+
+    fn job(&self, kernel: &Kernel) -> Option<(u64, Vec<u8>)> {
+        match kernel.family {
+            Family::Transpose { .. } => Transpose::of(self)?.job(),
+            _ => self.copy_job(kernel),
+        }
+    }
+
+    fn halves(&self, excess: Excess) -> Option<[Self; 2]> {
+        self.cut(excess)
+    }
+}

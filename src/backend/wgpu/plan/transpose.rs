@@ -1,0 +1,69 @@
+//! The `transpose` family: which copies it takes, and its arguments.
+
+use arrayvec::ArrayVec;
+
+use super::copy::walk_along;
+use super::copy_cuts::CopyPiece;
+use super::{Access, DST, MAX_ELEMENTS, OPERANDS, PerOperand, SRC, TRANSPOSE_TILE, params};
+use crate::plan::{Axis, MAX_AXES, SharedAxis, Walk};
+
+/// Each thread turns over a square of this side.
+const SIDE: u32 = 4;
+
+/// A copy whose source is dense along `x` and whose destination is dense along `y`.
+pub(super) struct Transpose {
+    pub accesses: PerOperand<Access>,
+    x: SharedAxis,
+    y: SharedAxis,
+    others: ArrayVec<SharedAxis, { 2 * MAX_AXES }>,
+}
+
+impl Transpose {
+    pub fn of(piece: &CopyPiece) -> Option<Self> {
+        let (src, dst) = (&piece.job.src, &piece.job.dst);
+        let has_blocks = src.dtype.is_block() || dst.dtype.is_block();
+        if has_blocks || piece.job.scatter.is_some() || !piece.is_box() {
+            return None;
+        }
+        let mut others = Walk::shared_axes(src, dst)?;
+        let mut take = |is_dense: &dyn Fn(&SharedAxis) -> bool| {
+            let axis = others.remove(others.iter().position(is_dense)?);
+            axis.size.is_multiple_of(SIDE.into()).then_some(axis)
+        };
+        let x = take(&|axis| axis.src_stride == src.dtype.block_bytes())?;
+        let y = take(&|axis| axis.dst_stride == dst.dtype.block_bytes())?;
+
+        let src_bits =
+            others.iter().fold(src.address | y.src_stride, |bits, a| bits | a.src_stride);
+        let dst_bits =
+            others.iter().fold(dst.address | x.dst_stride, |bits, a| bits | a.dst_stride);
+        let mut accesses = [None; OPERANDS];
+        accesses[SRC] = Some(Access::widest(src.dtype, SIDE, false, x.size, src_bits));
+        accesses[DST] = Some(Access::widest(dst.dtype, SIDE, true, y.size, dst_bits));
+        let is_packed = accesses.iter().flatten().all(|access| access.packed);
+        (is_packed && others.len() <= MAX_AXES).then_some(Self { accesses, x, y, others })
+    }
+
+    pub fn job(&self) -> Option<(u64, Vec<u8>)> {
+        let planes: u64 = self.others.iter().map(|axis| axis.size).product();
+        let size = [self.x.size, self.y.size];
+        if planes * size[0] * size[1] > MAX_ELEMENTS {
+            return None;
+        }
+        let walk = |stride: fn(&SharedAxis) -> u64| {
+            let axes =
+                self.others.iter().map(|axis| Axis { size: axis.size, stride: stride(axis) });
+            walk_along(&axes.collect::<ArrayVec<_, MAX_AXES>>())
+        };
+        let tiles = [0, 1].map(|axis| (size[axis] as u32).div_ceil(TRANSPOSE_TILE[axis] * SIDE));
+        let job = params::TransposeJob {
+            walks: [walk(|axis| axis.src_stride), walk(|axis| axis.dst_stride)],
+            size: size.map(|size| size as u32),
+            tiles,
+            row_strides: [self.y.src_stride as u32, self.x.dst_stride as u32],
+            planes: planes as u32,
+            ..Default::default()
+        };
+        Some((planes * u64::from(tiles[0] * tiles[1]), bytemuck::bytes_of(&job).to_vec()))
+    }
+}
