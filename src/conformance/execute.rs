@@ -8,8 +8,9 @@ use crate::{
     Tensor,
 };
 
-/// Zero strides let a few bytes stand for any amount of work, so a case has a limit of its own.
-const MAX_ELEMENTS: u64 = 1 << 27;
+/// Zero strides let a few bytes stand for any amount of work. So a tensor has at most two elements
+/// for each byte of its case, which is more than any dtype packs, and this many besides.
+const SPARE_ELEMENTS: u64 = 1 << 20;
 
 /// Which of the library's entry points launches a case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,7 +95,8 @@ impl Case {
         });
         let rope = rope.transpose()?;
         let largest = tensors.values().map(|tensor| tensor.layout().len()).max().unwrap_or(0);
-        let launcher = Launcher { device, launch, largest };
+        let limit = SPARE_ELEMENTS + 2 * buffers.values().map(Buffer::len).sum::<u64>();
+        let launcher = Launcher { device, launch, largest, limit };
         let (t, optional) = (|name: &str| &tensors[name], |name: &str| tensors.get(name));
         let stages = |lane: &str| {
             let mut stages = Stages::new();
@@ -142,16 +144,17 @@ impl Case {
 struct Launcher<'a> {
     device: &'a Device,
     launch: Launch,
-    /// Elements in the largest operand.
+    /// Elements in the largest operand, and the most that it may have.
     largest: u64,
+    limit: u64,
 }
 
 impl Launcher<'_> {
     fn run(&self, op: &impl Operation<'static>) -> Result<Vec<String>, Stop> {
         let is_valid = op.validate(self.device).is_ok();
-        if is_valid && self.largest > MAX_ELEMENTS {
+        if is_valid && self.largest > self.limit {
             let what = "the element count of a case's tensor";
-            return Err(Error::Limit { what, requested: self.largest, limit: MAX_ELEMENTS }.into());
+            return Err(Error::Limit { what, requested: self.largest, limit: self.limit }.into());
         }
         self.launch(op).map_err(|error| if is_valid { error.into() } else { Stop::Refused(error) })
     }

@@ -1,6 +1,8 @@
 //! `kvrope check`.
 
 mod runner;
+mod stress;
+mod tally;
 
 use std::fs::File;
 use std::io::{BufReader, Write};
@@ -8,10 +10,12 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use encoding_rs_io::DecodeReaderBytes;
 use kvrope::conformance::{self, Case};
 use kvrope::{Backend, Device};
 
-use runner::{Check, Tally};
+use runner::Check;
+use tally::Tally;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,7 +48,7 @@ pub fn run(args: &Args) -> crate::Outcome {
         return Err(format!("no case has `{}` in its name", args.filter).into());
     }
     let jobs = args.jobs.or(std::thread::available_parallelism().ok()).map_or(1, usize::from);
-    let mut tally = Tally::new(args.save.clone());
+    let mut tally = Tally::saving_to(args.save.clone());
     for device in open(&args.backend)? {
         runner::run(&device, &checks, jobs, &mut tally)?;
     }
@@ -53,12 +57,21 @@ pub fn run(args: &Args) -> crate::Outcome {
 }
 
 fn gather(args: &Args) -> Result<Vec<Check>, String> {
-    if args.files.is_empty() {
-        let suite = if args.large { conformance::large_suite } else { conformance::suite };
-        return Ok(suite(args.seed).into_iter().map(Check::Generated).collect());
+    let seed = args.seed;
+    if args.large {
+        let stresses = stress::all().into_iter().map(|stress| Check::Stress { stress, seed });
+        let cases = conformance::large_suite(seed).into_iter().map(Check::Generated);
+        return Ok(stresses.chain(cases).collect());
     }
+    if args.files.is_empty() {
+        return Ok(conformance::suite(seed).into_iter().map(Check::Generated).collect());
+    }
+    let save = args.save.as_ref().and_then(|path| path.canonicalize().ok());
     let mut checks = Vec::new();
     for path in &args.files {
+        if save.is_some() && save == path.canonicalize().ok() {
+            return Err(format!("--save would overwrite {}", path.display()));
+        }
         let cases = read(path).map_err(|error| format!("{}: {error}", path.display()))?;
         checks.extend(cases.into_iter().map(|case| Check::Stored(Box::new(case))));
     }
@@ -66,7 +79,7 @@ fn gather(args: &Args) -> Result<Vec<Check>, String> {
 }
 
 fn read(path: &Path) -> Result<Vec<Case>, Box<dyn std::error::Error>> {
-    let cases = conformance::read_cases(BufReader::new(File::open(path)?))?;
+    let cases = conformance::read_cases(BufReader::new(DecodeReaderBytes::new(File::open(path)?)))?;
     if cases.is_empty() { Err("the file holds no case".into()) } else { Ok(cases) }
 }
 

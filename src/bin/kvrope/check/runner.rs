@@ -1,11 +1,8 @@
 //! Runs checks on several threads, and reports them as they finish.
 
 use std::error::Error;
-use std::fmt;
-use std::fs::File;
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc;
 use std::time::Instant;
@@ -14,14 +11,18 @@ use indicatif::ProgressBar;
 use kvrope::Device;
 use kvrope::conformance::{Case, Recipe};
 
+use super::stress::{Company, Stress};
+use super::tally::Tally;
+
 pub enum Check {
     Stored(Box<Case>),
     Generated(Recipe),
+    Stress { stress: Stress, seed: u64 },
 }
 
-struct Failed {
-    why: String,
-    case: Option<Box<Case>>,
+enum Verdict {
+    Passed { remark: Option<String> },
+    Failed { why: String, case: Option<Box<Case>> },
 }
 
 impl Check {
@@ -29,60 +30,31 @@ impl Check {
         match self {
             Self::Stored(case) => &case.name,
             Self::Generated(recipe) => recipe.name(),
+            Self::Stress { stress, .. } => &stress.name,
         }
     }
 
-    fn run(&self, device: &Device) -> Result<(), Failed> {
-        let check = |case: &Case| {
-            pollster::block_on(case.check(device))
-                .map_err(|why| Failed { why: why.to_string(), case: Some(Box::new(case.clone())) })
+    fn company(&self) -> Company {
+        if let Self::Stress { stress, .. } = self { stress.company } else { Company::Any }
+    }
+
+    fn run(&self, device: &Device) -> Verdict {
+        let failed = |why| Verdict::Failed { why, case: None };
+        let check = |case: &Case| match pollster::block_on(case.check(device)) {
+            Ok(()) => Verdict::Passed { remark: None },
+            Err(why) => Verdict::Failed { why: why.to_string(), case: Some(case.clone().into()) },
         };
         let verdict = catch_unwind(AssertUnwindSafe(|| match self {
             Self::Stored(case) => check(case),
             Self::Generated(recipe) => match pollster::block_on(recipe.case(device.backend())) {
                 Ok(case) => check(&case),
-                Err(why) => Err(Failed { why: format!("on the reference: {why}"), case: None }),
+                Err(why) => failed(format!("on the reference: {why}")),
             },
+            Self::Stress { stress, seed } => {
+                stress.run(device, *seed).map_or_else(failed, |remark| Verdict::Passed { remark })
+            }
         }));
-        verdict.unwrap_or_else(|_| Err(Failed { why: "panicked".into(), case: None }))
-    }
-}
-
-/// The counts so far, and the file of failing cases, which the first of them creates.
-pub struct Tally {
-    passed: usize,
-    failed: usize,
-    save: Option<(PathBuf, Option<File>)>,
-}
-
-impl Tally {
-    pub fn new(save: Option<PathBuf>) -> Self {
-        Self { passed: 0, failed: 0, save: save.map(|path| (path, None)) }
-    }
-
-    pub fn all_passed(&self) -> bool {
-        self.failed == 0
-    }
-
-    fn save(&mut self, case: &Case) -> Result<(), String> {
-        let Some((path, file)) = &mut self.save else { return Ok(()) };
-        let mut write = || -> std::io::Result<()> {
-            let file = match file {
-                Some(file) => file,
-                None => file.insert(File::create(&path)?),
-            };
-            file.write_all(case.to_line()?.as_bytes())
-        };
-        write().map_err(|error| format!("{}: {error}", path.display()))
-    }
-}
-
-impl fmt::Display for Tally {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some((path, Some(_))) = &self.save {
-            writeln!(f, "The failing cases are in {}.", path.display())?;
-        }
-        write!(f, "{} passed, {} failed", self.passed, self.failed)
+        verdict.unwrap_or_else(|_| failed("panicked".into()))
     }
 }
 
@@ -92,41 +64,67 @@ pub fn run(
     jobs: usize,
     tally: &mut Tally,
 ) -> Result<(), Box<dyn Error>> {
-    let (start, failed_before) = (Instant::now(), tally.failed);
+    let (start, mut right) = (Instant::now(), 0);
     let progress = ProgressBar::new(checks.len() as u64);
-    let (next, (sender, verdicts)) = (&AtomicUsize::new(0), mpsc::channel());
-    std::thread::scope(|scope| -> Result<(), Box<dyn Error>> {
-        for job in 0..jobs.min(checks.len()) {
+    let mut report = |check: &Check, verdict| {
+        let say = |label, text| {
+            let line = format!("{label} {} {}: {text}", device.backend(), check.name());
+            progress.suspend(|| writeln!(std::io::stdout(), "{line}"))
+        };
+        progress.inc(1);
+        match verdict {
+            Verdict::Passed { remark } => {
+                right += 1;
+                tally.pass();
+                Ok(remark.map_or(Ok(()), |remark| say("note", remark))?)
+            }
+            Verdict::Failed { why, case } => {
+                say("FAIL", why)?;
+                Ok(tally.fail(case.as_deref())?)
+            }
+        }
+    };
+    let keeping = |company| checks.iter().filter(move |check| check.company() == company);
+    let mut batches = vec![keeping(Company::Small).collect()];
+    batches.extend(keeping(Company::Any).map(|check| vec![check]));
+    batches.retain(|batch| !batch.is_empty());
+    run_batches(device, &batches, jobs, &mut report)?;
+    run_batches(device, &[keeping(Company::None).collect()], 1, &mut report)?;
+    progress.finish_and_clear();
+    let (total, seconds) = (checks.len(), start.elapsed().as_secs_f64());
+    Ok(writeln!(
+        std::io::stdout(),
+        "{}: {right} of {total} right in {seconds:.1} s",
+        device.info()
+    )?)
+}
+
+/// Each batch runs on one thread, in order.
+fn run_batches(
+    device: &Device,
+    batches: &[Vec<&Check>],
+    jobs: usize,
+    mut report: impl FnMut(&Check, Verdict) -> Result<(), Box<dyn Error>>,
+) -> Result<(), Box<dyn Error>> {
+    let next = &AtomicUsize::new(0);
+    std::thread::scope(|scope| {
+        let (sender, verdicts) = mpsc::channel();
+        for job in 0..jobs.min(batches.len()) {
             let sender = sender.clone();
             scope.spawn(move || {
                 // The row fault is a device's own. A thread that gets none leaves its share to
                 // the others.
-                let own =
-                    if job == 0 { Ok(device.clone()) } else { Device::open_listed(device.info()) };
-                let Ok(own) = own else { return };
-                while let Some(check) = checks.get(next.fetch_add(1, Relaxed)) {
-                    if sender.send((check.name(), check.run(&own))).is_err() {
-                        break;
-                    }
-                }
+                let own = if job == 0 {
+                    device.clone()
+                } else {
+                    Device::open_listed(device.info()).ok()?
+                };
+                let mut queue =
+                    std::iter::from_fn(|| batches.get(next.fetch_add(1, Relaxed))).flatten();
+                queue.try_for_each(|&check| sender.send((check, check.run(&own))).ok())
             });
         }
         drop(sender);
-        for (name, verdict) in verdicts {
-            progress.inc(1);
-            let Err(Failed { why, case }) = verdict else {
-                tally.passed += 1;
-                continue;
-            };
-            tally.failed += 1;
-            let backend = device.backend();
-            progress.suspend(|| writeln!(std::io::stdout(), "FAIL {backend} {name}: {why}"))?;
-            case.map_or(Ok(()), |case| tally.save(&case))?;
-        }
-        Ok(())
-    })?;
-    progress.finish_and_clear();
-    let (right, seconds) = (checks.len() - (tally.failed - failed_before), start.elapsed());
-    let summary = format!("{right} of {} right in {:.1} s", checks.len(), seconds.as_secs_f64());
-    Ok(writeln!(std::io::stdout(), "{}: {summary}", device.info())?)
+        verdicts.into_iter().try_for_each(|(check, verdict)| report(check, verdict))
+    })
 }

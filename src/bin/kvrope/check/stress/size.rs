@@ -1,0 +1,178 @@
+//! Tensors past 2³¹ elements, 4 GiB and a wgpu binding.
+//!
+//! Inputs are a few rows repeated on the device, and outputs are sampled.
+
+use kvrope::DType::{self, *};
+use kvrope::{AppendKv, ApplyRope, Cpy, Device, Layout, Rope, RopeMode, SetRows, Shift, Tensor};
+
+use super::{Company, Numbers, ROTATED, Result, Stress, compare, encoded, require};
+
+/// Rows before an input repeats. It is odd, so an index that wraps lands on other values.
+const PERIOD: u64 = 7;
+/// Of a matrix with just over 2³¹ elements.
+const ROWS: u64 = PERIOD * 6622;
+const COLUMNS: u64 = 32 * 1449;
+const HEADS: [u64; 2] = [8, 128];
+const TOKEN: u64 = HEADS[0] * HEADS[1];
+const RANDOM_SAMPLES: usize = 40;
+
+pub(super) fn all() -> Vec<Stress> {
+    let mut all = Vec::new();
+    for (from, to, rows, transposed) in [
+        (F8E4M3, F8E4M3, ROWS, false),
+        (F8E4M3, F8E5M2, ROWS, false),
+        (F8E4M3, Q8_0, ROWS, false),
+        (F8E4M3, F8E4M3, ROWS, true),
+        (F16, Bf16, ROWS, false),
+        (F16, F16, ROWS, true),
+        (F8E4M3, F8E5M2, 2 * ROWS, false),
+        (F16, F32, PERIOD * 211, false),
+    ] {
+        let layout = if transposed { "transposed" } else { "dense" };
+        let name = format!("size/cpy/{from}-{to}-{rows}x{COLUMNS}-{layout}");
+        all.push(Stress::new(name, Company::Small, move |device, numbers| {
+            cpy(device, numbers, [from, to], rows, transposed)
+        }));
+    }
+    // Past 128 MiB, 2 GiB and 2³¹ elements.
+    for tokens in [10_001, 150_001, 300_001].map(|periods| PERIOD * periods) {
+        let name = format!("size/rope/{tokens}-tokens");
+        all.push(Stress::new(name, Company::Small, move |d, numbers| rope(d, numbers, tokens)));
+    }
+    let beyond = (4 << 30) + (64 << 20);
+    for (name, dtype, bytes, write) in [
+        ("set_rows/65537x1024", F16, 65_537 * 2048, set_rows as Write),
+        ("set_rows/f16-past-4-gib", F16, beyond, set_rows),
+        ("set_rows/q8_0-past-4-gib", Q8_0, beyond, set_rows),
+        ("append_kv-and-shift/f16-past-4-gib", F16, beyond, append_and_shift),
+        ("append_kv-and-shift/q8_0-past-4-gib", Q8_0, beyond, append_and_shift),
+    ] {
+        all.push(Stress::new(format!("size/{name}"), Company::Small, move |device, numbers| {
+            far_slots(device, numbers, dtype, bytes.min(device.info().largest_buffer()), write)
+        }));
+    }
+    all
+}
+
+/// Entries of the first axis: the ends, some at random, and those where the number of an element
+/// or of a byte passes a power of two from 2²⁷ on.
+fn samples(tensor: &Tensor<'_>, numbers: &mut Numbers) -> Vec<u64> {
+    let (layout, count) = (tensor.layout(), tensor.shape()[0]);
+    let mut samples = vec![0, count - 1];
+    for size in [layout.len() / count, layout.strides()[0]] {
+        let edges = (27..=34).map(|bits| (1 << bits) / size);
+        samples.extend(edges.flat_map(|edge| [edge - 1, edge, edge + 1]));
+    }
+    samples.extend((0..RANDOM_SAMPLES).map(|_| numbers.0.u64(..count)));
+    samples.retain(|&sample| sample < count);
+    samples.sort_unstable();
+    samples.dedup();
+    samples
+}
+
+/// A tensor of `shape` that repeats `tile` all through.
+fn repeated(tile: &Tensor<'static>, shape: &[u64]) -> Result<Tensor<'static>> {
+    let (device, dtype, len) = (tile.buffer().device(), tile.dtype(), tile.layout().len());
+    let whole = device.zeros(dtype, shape)?;
+    let repeats = [whole.layout().len() / len, len];
+    let layout = Layout::strided(dtype, &repeats, &[0, dtype.block_bytes()], 0)?;
+    device.run(&Cpy::new(&Tensor::new(tile.buffer().clone(), layout)?, &whole))?;
+    Ok(whole)
+}
+
+fn cpy(
+    device: &Device,
+    numbers: &mut Numbers,
+    [from, to]: [DType; 2],
+    rows: u64,
+    transposed: bool,
+) -> Result {
+    let dst = device.zeros(to, &if transposed { [COLUMNS, rows] } else { [rows, COLUMNS] })?;
+    let tile = encoded(device, from, &numbers.values(PERIOD * COLUMNS), &[PERIOD, COLUMNS])?;
+    let src = repeated(&tile, &[rows, COLUMNS])?;
+    device.run(&Cpy::new(&if transposed { src.permute(&[1, 0])? } else { src }, &dst))?;
+    let converted: Vec<f32> =
+        encoded(&Device::cpu(), to, &tile.to_vec()?, tile.shape())?.to_vec()?;
+    let at = |row: u64, column: u64| converted[(row % PERIOD * COLUMNS + column) as usize];
+    for row in samples(&dst, numbers) {
+        let value = |n| if transposed { at(n, row) } else { at(row, n) };
+        let expected: Vec<f32> = (0..dst.shape()[1]).map(value).collect();
+        compare(&format!("dst[{row}]"), &expected, &dst.narrow(0, row, 1)?.to_vec()?, 0.0)?;
+    }
+    Ok(())
+}
+
+fn rotation() -> Rope {
+    Rope::new(RopeMode::Neox, HEADS[1] as u32, 1e6)
+}
+
+fn rope(device: &Device, numbers: &mut Numbers, tokens: u64) -> Result {
+    let (values, positions) = (numbers.values(PERIOD * TOKEN), numbers.positions(tokens));
+    let rotate = |heads: &Tensor<'static>, positions: &[i32]| {
+        let device = heads.buffer().device();
+        let positions = device.tensor(positions, &heads.shape()[..1])?;
+        device.run(&ApplyRope::new(heads, &positions, heads, &device.rope(&rotation())?))
+    };
+    let tile = encoded(device, F16, &values, &[PERIOD * TOKEN])?;
+    let heads = repeated(&tile, &[tokens, HEADS[0], HEADS[1]])?;
+    rotate(&heads, &positions)?;
+    for token in samples(&heads, numbers) {
+        let values = &values[(token % PERIOD * TOKEN) as usize..][..TOKEN as usize];
+        let expected = encoded(&Device::cpu(), F16, values, &[1, HEADS[0], HEADS[1]])?;
+        rotate(&expected, &positions[token as usize..][..1])?;
+        let found = heads.narrow(0, token, 1)?.to_vec()?;
+        compare(&format!("dst[{token}]"), &expected.to_vec()?, &found, ROTATED)?;
+    }
+    Ok(())
+}
+
+/// Writes tokens to their slots of a cache.
+type Write = fn(&Tensor<'static>, &[i64], &Tensor<'static>) -> Result;
+
+fn set_rows(src: &Tensor<'static>, slots: &[i64], cache: &Tensor<'static>) -> Result {
+    let device = src.buffer().device();
+    let flat = |tensor: &Tensor<'static>| tensor.reshape(&[tensor.shape()[0], TOKEN]);
+    let rows = device.tensor(slots, &src.shape()[..1])?;
+    Ok(device.run(&SetRows::new(&flat(src)?, &rows, &flat(cache)?))?)
+}
+
+/// K and V are the two halves of each token's heads, in the cache too.
+fn append_and_shift(src: &Tensor<'static>, slots: &[i64], cache: &Tensor<'static>) -> Result {
+    let (device, half) = (src.buffer().device(), HEADS[0] / 2);
+    let (k, v) = (src.narrow(1, 0, half)?, src.narrow(1, half, half)?);
+    let (k_cache, v_cache) = (cache.narrow(1, 0, half)?, cache.narrow(1, half, half)?);
+    let (rows, rope) = (device.tensor(slots, &src.shape()[..1])?, device.rope(&rotation())?);
+    let positions = device.tensor(&vec![77_777; slots.len()], rows.shape())?;
+    device.run(&AppendKv::new(&k, &k_cache, &rows).rope(&positions, &rope).values(&v, &v_cache))?;
+    let mut deltas = vec![0; cache.shape()[0] as usize];
+    slots.iter().for_each(|&slot| deltas[slot as usize] = -1234);
+    let deltas = device.tensor(&deltas, &cache.shape()[..1])?;
+    Ok(device.run(&Shift::new(&k_cache, &deltas, &rope))?)
+}
+
+/// Slots all over a cache of `bytes` must end up like the first few of a small one on the CPU.
+fn far_slots(
+    device: &Device,
+    numbers: &mut Numbers,
+    dtype: DType,
+    bytes: u64,
+    write: Write,
+) -> Result {
+    let count = bytes / Layout::contiguous(dtype, &HEADS)?.required_bytes();
+    let cache = device.zeros(dtype, &[count, HEADS[0], HEADS[1]])?;
+    let slots = samples(&cache, numbers);
+    let (cpu, shape) = (Device::cpu(), [slots.len() as u64, HEADS[0], HEADS[1]]);
+    let (values, small) = (numbers.values(shape[0] * TOKEN), cpu.zeros(dtype, &shape)?);
+    write(&cpu.tensor(&values, &shape)?, &Vec::from_iter(0..shape[0] as i64), &small)?;
+    let rows: Vec<i64> = slots.iter().map(|&slot| slot as i64).collect();
+    write(&device.tensor(&values, &shape)?, &rows, &cache)?;
+    for slot in slots.iter().flat_map(|&slot| slot.saturating_sub(1)..count.min(slot + 2)) {
+        let (expected, tolerance) = match slots.binary_search(&slot) {
+            Ok(token) => (small.narrow(0, token as u64, 1)?.to_vec()?, 2.0 * ROTATED),
+            Err(_) => (vec![0.0; TOKEN as usize], 0.0),
+        };
+        let found = cache.narrow(0, slot, 1)?.to_vec()?;
+        compare(&format!("cache[{slot}]"), &expected, &found, tolerance)?;
+    }
+    require(!device.take_row_fault()?, "a valid slot raised the row fault")
+}

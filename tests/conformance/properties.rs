@@ -1,0 +1,83 @@
+//! Random calls of every kind, through every entry point.
+
+use kvrope::conformance::{Launch, Recipe};
+use kvrope::{Backend, DType, Device};
+use pollster::block_on;
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+use crate::{common, modelled};
+
+/// Seeded, unless `PROPTEST_RNG_SEED` or `PROPTEST_CASES` asks for another run.
+pub fn config(cases: u32) -> Config {
+    let seeded = Config { cases, rng_seed: RngSeed::Fixed(1), ..Config::default() };
+    Config { failure_persistence: None, ..proptest::test_runner::contextualize_config(seeded) }
+}
+
+fn choices() -> impl Strategy<Value = (Vec<u32>, u64)> {
+    (prop::collection::vec(any::<u32>(), 64), any::<u64>())
+}
+
+fn holds_on(backend: Backend, cases: u32) {
+    let Some(device) = common::open(backend) else { return };
+    let calls = (choices(), select(&[Launch::Direct, Launch::Prepared, Launch::Bound]));
+    let config = Config { max_shrink_iters: 200, ..config(cases) };
+    let verdict = TestRunner::new(config).run(&calls, |((choices, seed), launch)| {
+        let recipe = Recipe::from_choices(&choices, seed);
+        let check = async {
+            let case = recipe.case(backend).await?;
+            case.judge(case.execute(&device, launch).await?)
+        };
+        block_on(check).map_err(|why| TestCaseError::fail(format!("{}: {why}", recipe.name())))
+    });
+    verdict.unwrap_or_else(|error| panic!("{error}"));
+}
+
+#[test]
+fn the_reference_agrees_with_the_model() {
+    holds_on(Backend::Cpu, 1000);
+}
+
+#[test]
+fn cuda_agrees_with_the_reference() {
+    holds_on(Backend::Cuda, 60);
+}
+
+#[test]
+fn sycl_agrees_with_the_reference() {
+    holds_on(Backend::Sycl, 40);
+}
+
+#[test]
+fn wgpu_agrees_with_the_reference() {
+    holds_on(Backend::Wgpu, 60);
+}
+
+proptest! {
+    #![proptest_config(config(1000))]
+
+    /// One number of one view is changed, which mostly makes the call invalid.
+    #[test]
+    fn a_spoiled_call_runs_or_changes_nothing(
+        (choices, seed) in choices(),
+        (tensor, field) in any::<(Index, Index)>(),
+        value in prop_oneof![0..70_u64, (0..64_u32).prop_map(|bit| 1 << bit), Just(u64::MAX)],
+        dtype in prop::option::weighted(0.2, select(DType::ALL)),
+    ) {
+        let mut case = modelled(&Recipe::from_choices(&choices, seed));
+        case.expect = Default::default();
+        let at = tensor.index(case.tensors.len());
+        let view = case.tensors.values_mut().nth(at).unwrap();
+        let mut fields: Vec<_> = view.shape.iter_mut().chain(&mut view.strides).collect();
+        fields.push(&mut view.offset);
+        match dtype {
+            Some(dtype) => view.dtype = dtype,
+            None => **field.get_mut(&mut fields) = value,
+        }
+        match block_on(case.execute(&Device::cpu(), Launch::Direct)) {
+            Ok(outcome) => prop_assert!(outcome.refusal.is_none() || outcome.buffers == case.buffers),
+            Err(stop) => prop_assert!(stop.to_string().contains("element count"), "{stop}"),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Reading case files.
+
+use std::io::{BufReader, Read};
+
+use kvrope::conformance::{Case, read_cases};
+use serde_json::{Value, json};
+
+use crate::{modelled, recipes};
+
+fn sample() -> Case {
+    modelled(&recipes("rope/tiny")[0])
+}
+
+fn problem(text: impl AsRef<[u8]>) -> String {
+    read_cases(text.as_ref()).unwrap_err().to_string()
+}
+
+#[test]
+fn a_saved_case_reads_back_the_same() {
+    for recipe in recipes("/random").iter().chain(&recipes("/refused")) {
+        let case = modelled(recipe);
+        assert_eq!(read_cases(case.to_line().unwrap().as_bytes()).unwrap(), [case]);
+    }
+}
+
+#[test]
+fn marks_line_ends_and_blank_lines_change_nothing() {
+    let line = sample().to_line().unwrap();
+    let line = line.trim_end();
+    let text = format!("\u{feff}{line}\r\n\r\n \t\n\u{feff}  {line} \n{line}");
+    assert_eq!(read_cases(text.as_bytes()).unwrap(), [sample(), sample(), sample()]);
+}
+
+#[test]
+fn a_malformed_case_is_named_by_its_line() {
+    let good = sample().to_line().unwrap();
+    for (parent, key, value, complaint) in [
+        ("", "op", json!("add"), "unknown variant `add`"),
+        ("", "region", json!({"offset": 0, "strides": [4]}), "`region` goes with set"),
+        ("", "rope", Value::Null, "`rope` goes with `positions`"),
+        ("", "hadamard", json!({"q": 2}), "rope has no Hadamard on `q`"),
+        ("", "buffers", json!({}), "which is not in `buffers`"),
+        ("", "tensors", json!({}), "rope needs the tensor `src`"),
+        ("/buffers", "extra", json!("*"), "bad base64"),
+        ("/tensors/src", "dtype", json!("f64"), "unknown dtype `f64`"),
+        ("/tensors/src", "offset", json!(-4), "expected u64"),
+        ("/rope", "frequencies", json!([1.0]), "either `base` or `frequencies`"),
+        ("/expect", "tolerence", json!({}), "unknown field `tolerence`"),
+        ("/expect", "tolerance", json!({"src": 1}), "`src` has a tolerance, but is not an output"),
+        ("/expect", "refused", json!("why"), "`refused` goes alone"),
+        ("/expect/buffers", "other", json!(""), "the expected buffer `other`"),
+        ("/expect/element_tolerance", "dst", json!(""), "one f32 an element"),
+    ] {
+        let mut case: Value = serde_json::from_str(&good).unwrap();
+        case.pointer_mut(parent).unwrap()[key] = value;
+        let problem = problem(format!("{good}\n{case}\n{good}"));
+        assert!(problem.starts_with("line 3: ") && problem.contains(complaint), "{key}: {problem}");
+    }
+}
+
+#[test]
+fn other_kinds_of_file_get_advice() {
+    assert!(problem("{\n  \"name\": \"pretty\"\n}").contains("one whole case a line"));
+    assert!(problem("[{}]").contains("one whole case a line"));
+    assert!(problem(b"{\0}\0\n\0").contains("UTF-8"));
+}
+
+#[test]
+fn nesting_and_length_have_limits() {
+    let deep = format!(r#"{{"rope": {{"config": {}"#, "[".repeat(100_000));
+    assert!(problem(deep).contains("recursion limit"));
+    let endless = BufReader::new(b"\n".chain(std::io::repeat(b' ')));
+    let error = read_cases(endless).unwrap_err();
+    assert_eq!(error.to_string(), "line 2: the line is past the limit of 128 MiB");
+}
+
+/// The format is stable, so lines may be added to this file but never changed.
+#[test]
+fn stored_cases_keep_replaying() {
+    let cases = read_cases(&include_bytes!("stored.jsonl")[..]).unwrap();
+    for device in crate::common::devices() {
+        for case in &cases {
+            assert_eq!(
+                pollster::block_on(case.check(&device)),
+                Ok(()),
+                "{} on {device:?}",
+                case.name
+            );
+        }
+    }
+}
