@@ -61,6 +61,8 @@ mod tensor;
 #[cfg(feature = "wgpu")]
 pub mod wgpu30;
 
+#[cfg(feature = "cuda")]
+pub use backend::cuda::{cudarc019, raw as cuda};
 pub use device::{Backend, Bound, Device, DeviceInfo, DeviceKind, Prepared, Survey, Unavailable};
 pub use error::{Error, LayoutError, Result};
 pub use op::{

@@ -3,6 +3,10 @@
 //! Calls arrive validated, so a back end fails only for what a caller can't foresee.
 
 pub(crate) mod cpu;
+#[cfg(feature = "cuda")]
+pub(crate) mod cuda;
+#[cfg(any(feature = "cuda", feature = "sycl"))]
+mod native;
 #[cfg(feature = "wgpu")]
 pub(crate) mod wgpu;
 
@@ -97,6 +101,8 @@ pub(crate) trait Launches: Shared + Any {
 /// The devices of `backend`: at least one, or [`Error::Unavailable`] with the remedy.
 pub(crate) async fn list(backend: Backend) -> Result<Vec<DeviceInfo>> {
     match backend {
+        #[cfg(feature = "cuda")]
+        Backend::Cuda => cuda::list(),
         Backend::Cpu => Ok(vec![cpu::info()]),
         #[cfg(feature = "wgpu")]
         Backend::Wgpu => wgpu::list().await,
@@ -107,6 +113,8 @@ pub(crate) async fn list(backend: Backend) -> Result<Vec<DeviceInfo>> {
 /// Opens a device that [`list`] gave.
 pub(crate) async fn open(info: &DeviceInfo) -> Result<Arc<dyn Engine>> {
     match info.backend {
+        #[cfg(feature = "cuda")]
+        Backend::Cuda => cuda::open(info),
         Backend::Cpu => Ok(cpu::open()),
         #[cfg(feature = "wgpu")]
         Backend::Wgpu => wgpu::open(info).await,

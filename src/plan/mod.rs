@@ -4,6 +4,8 @@
 
 mod divisor;
 mod lower;
+#[cfg(any(feature = "cuda", feature = "sycl"))]
+pub(crate) mod native;
 mod walk;
 
 pub(crate) use divisor::Divisor;

@@ -74,8 +74,13 @@ impl Walk {
 
     /// Whether every run starts at a multiple of `bytes`, a power of two.
     pub fn runs_aligned(&self, bytes: u64) -> bool {
+        self.address_bits() & (bytes - 1) == 0
+    }
+
+    /// The bitwise or of all that adds up to a run's address.
+    pub fn address_bits(&self) -> u64 {
         let outer = &self.axes[usize::from(self.is_dense_inside())..];
-        outer.iter().fold(self.address, |bits, axis| bits | axis.stride) & (bytes - 1) == 0
+        outer.iter().fold(self.address, |bits, axis| bits | axis.stride)
     }
 
     /// Splits the axes of two walks over equally many elements until they match, if they can.

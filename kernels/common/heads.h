@@ -1,0 +1,221 @@
+// The heads family: rope, its fusions and shift, on aligned heads, in registers.
+//
+// A team of neighbouring threads covers a head, one chunk each. Every thread takes that same chunk
+// of several heads, which share its sines and cosines. Where a thread holds its OWN partners, the
+// team covers half a head, and each odd chunk is the one half a head after the chunk before it.
+#pragma once
+
+#include "chunk.h"
+#include "stages.h"
+#include "token.h"
+
+namespace kvrope {
+
+// One thread's share of a lane: `N` chunks of `V` elements.
+template <int V, int N, class Specs>
+class Chunks : Specs {
+    using Specs::lane;
+    using Specs::spec;
+
+  public:
+    KV_INLINE Chunks(const Thread& thread, Specs specs) : Specs(specs), thread(thread) {}
+
+    KV_INLINE void run(const HeadsArgs& args, const LaneArgs& own, Place place) {
+        const u32 number = (place.group - own.first_group) * lane.busy_threads + thread.index();
+        member = number % team_size();
+        const Token token = token_of(args, own, place.tile, number / team_size());
+        const bool busy = token.live && thread.index() < lane.busy_threads;
+        const u32 first_head = token.team * (halved() ? N / 2 : N);
+
+        u64 src[N], out[N], cache[N];
+        bool live[N];
+        KV_UNROLL
+        for (int n = 0; n < N; n++) {
+            const u32 head = first_head + (halved() ? n / 2 : n);
+            live[n] = busy && head < own.heads;
+            src[n] = address_of(own.src, token, head) + dense_offset(lane.src, n);
+            out[n] = address_of(own.out, token, head) + offset_in(lane.out, own.out, n);
+            cache[n] = cache_address(own, token, head) + offset_in(lane.cache, own.cache, n);
+        }
+        const u64 position_address = address_of(args.positions, token);
+        const u64 row_address = address_of(args.rows, token);
+        Step steps[V] = {};
+        if (rotates()) load_steps(args.steps, steps);
+        thread.await_inputs();
+
+        i32 positions[4] = {};
+        if (busy && spec.shifts) load_positions(args, position_address, spec.sections, positions);
+        KV_UNROLL
+        for (int n = 0; n < N; n++) {
+            if (spec.shifts) live[n] = live[n] && positions[0] != 0;
+            // Not a conditional expression: choosing between structs here hangs NVRTC 13.0.
+            if (live[n]) source[n] = load<V>(lane.src, src[n], column(n));
+        }
+        const Stored weights[2] = {load_weight(own, 0), load_weight(own, halved())};
+        // Left to itself, the compiler starts on the angles before it has issued the loads above,
+        // and waits for memory twice.
+        thread.sync_subgroup();
+        const bool scatters = busy && lane.cache.dtype != ABSENT;
+        const i64 slot = scatters ? load_row(spec.rows, row_address) : -1;
+        if (busy && !spec.shifts && lane.partner != UNROTATED) {
+            load_positions(args, position_address, spec.sections, positions);
+        }
+
+        KV_UNROLL
+        for (int n = 0; n < N; n++) decode(lane.src, source[n], column(n), own.src_scale, x[n]);
+        if (spec.shifts && lane.hadamard) mix();
+        if (lane.norm) normalise(own.eps, weights);
+        if (lane.partner != UNROTATED) rotate(steps, positions, args.magnitude);
+        if (lane.hadamard) mix();
+
+        if (lane.out.dtype != ABSENT) write(lane.out, own.out, own.out_reciprocal, out, live);
+        if (lane.cache.dtype == ABSENT) return;
+        // Both outputs pool their blocks in the same shared memory.
+        if (lane.out.team && lane.cache.team) thread.sync_group();
+        const bool in_range = check_row(slot, args.slots, args.fault);
+        KV_UNROLL
+        for (int n = 0; n < N; n++) {
+            cache[n] += slot_offset(own, slot);
+            live[n] = live[n] && in_range;
+        }
+        write(lane.cache, own.cache, own.cache_reciprocal, cache, live);
+    }
+
+  private:
+    KV_INLINE bool halved() const { return N > 1 && lane.partner == OWN; }
+    KV_INLINE u32 team_size() const { return lane.head_size / (halved() ? 2 * V : V); }
+    KV_INLINE u32 column(int n) const { return member * V + (halved() && n % 2 ? spec.pairs : 0); }
+
+    // A chunk is rotated whole or not at all. The subtraction wraps for one before the span.
+    KV_INLINE bool rotates() const {
+        if (lane.partner == UNROTATED) return false;
+        return 2 * spec.pairs == lane.head_size || column(0) - spec.offset < 2 * spec.pairs;
+    }
+
+    KV_INLINE bool holds_seconds() const { return column(0) >= spec.offset + spec.pairs; }
+
+    KV_INLINE u64 dense_offset(DType dtype, int n) const {
+        return column_offset(dtype, column(n), element_bytes(dtype));
+    }
+
+    KV_INLINE u64 offset_in(Output output, const View& view, int n) const {
+        return output.dense ? dense_offset(output.dtype, n) : column(n) * view.element;
+    }
+
+    KV_INLINE void load_steps(u64 table, Step (&steps)[V]) const {
+        const u32 into_span = column(0) - spec.offset;
+        const u32 pair = lane.partner == ADJACENT ? into_span / 2 : into_span % spec.pairs;
+        KV_UNROLL
+        for (int i = 0; i < V; i += 2) {
+            if (lane.partner == ADJACENT && i >= V / 2) break;
+            const Stored two = load_bytes<16>(table + (pair + i) * sizeof(Step));
+            steps[i] = {two.word[0], two.word[1]};
+            steps[i + 1] = {two.word[2], two.word[3]};
+        }
+    }
+
+    KV_INLINE Stored load_weight(const LaneArgs& own, int n) const {
+        if (lane.weight == ABSENT) return {};
+        return load<V>(lane.weight, own.weight + dense_offset(lane.weight, n), 0);
+    }
+
+    KV_INLINE void normalise(float eps, const Stored (&weights)[2]) {
+        float squares[N] = {};
+        KV_UNROLL
+        for (int i = 0; i < N * V; i++) {
+            squares[i / V] = multiply_add(x[i / V][i % V], x[i / V][i % V], squares[i / V]);
+        }
+        const u32 first = thread.index() - member;
+        if (halved()) {
+            float heads[(N + 1) / 2];
+            KV_UNROLL
+            for (int n = 0; n + 1 < N; n += 2) heads[n / 2] = squares[n] + squares[n + 1];
+            team_sums(thread, HEADS_THREADS, heads, first, team_size());
+            KV_UNROLL
+            for (int n = 0; n < N; n++) squares[n] = heads[n / 2];
+        } else {
+            team_sums(thread, HEADS_THREADS, squares, first, team_size());
+        }
+        KV_UNROLL
+        for (int n = 0; n < N; n++) {
+            const float factor = inverse_root(multiply_add(squares[n], 1.0f / lane.head_size, eps));
+            float weight[V];
+            decode(lane.weight, weights[n % 2], 0, 1.0f, weight);
+            KV_UNROLL
+            for (int i = 0; i < V; i++)
+                x[n][i] *= lane.weight == ABSENT ? factor : factor * weight[i];
+        }
+    }
+
+    KV_INLINE void rotate(const Step (&steps)[V], const i32 (&positions)[4], float magnitude) {
+        float other[N][V] = {};
+        const u32 apart = spec.pairs / V;
+        if (lane.partner == SHUFFLED) exchange_xor(thread, HEADS_THREADS, apart, x, other);
+        if (lane.partner == SHARED) {
+            const u32 partner = holds_seconds() ? thread.index() - apart : thread.index() + apart;
+            const bool take_part = rotates() && thread.index() < lane.busy_threads;
+            exchange(thread, HEADS_THREADS, take_part, partner, x, other);
+        }
+        if (!rotates()) return;
+        KV_UNROLL
+        for (int i = 0; i < V; i++) {
+            if (lane.partner == ADJACENT && i >= V / 2) break;
+            const Turn turn = turn_of(steps[i], positions, spec.sections, magnitude);
+            const Turn own = {turn.cosine, holds_seconds() ? turn.sine : -turn.sine};
+            KV_UNROLL
+            for (int n = 0; n < N; n++) {
+                if (lane.partner == ADJACENT) {
+                    rotate_pair(x[n][2 * i % V], x[n][2 * i % V + 1], turn);
+                } else if (!halved()) {
+                    x[n][i] = turned(x[n][i], other[n][i], own);
+                } else if (n % 2) {
+                    rotate_pair(x[n - n % 2][i], x[n][i], turn);
+                }
+            }
+        }
+    }
+
+    KV_INLINE void mix() {
+        const bool spans_halves = halved() && lane.hadamard == lane.head_size;
+        const u32 run = spans_halves ? lane.hadamard / 2 : lane.hadamard;
+        hadamard(thread, HEADS_THREADS, x, run, hadamard_scale(lane.hadamard));
+        KV_UNROLL
+        for (int n = 1; n < N; n += 2) {
+            KV_UNROLL
+            for (int i = 0; i < V; i++) {
+                if (spans_halves) butterfly(x[n - 1][i], x[n][i]);
+            }
+        }
+    }
+
+    KV_INLINE void write(Output output, const View& view, float reciprocal, const u64 (&address)[N],
+                         const bool (&live)[N]) const {
+        Stored stored[N];
+        KV_UNROLL
+        for (int n = 0; n < N; n++) {
+            stored[n] = encode(thread, output.dtype, x[n], reciprocal);
+            KV_UNROLL
+            for (int i = 0; i < V; i++) {
+                if (keeps_bits(lane, output.dtype) && !rotates())
+                    stored[n].word[i] = source[n].word[i];
+            }
+        }
+        store<V>(thread, HEADS_THREADS, output, view.element, stored, address, live);
+    }
+
+    const Thread& thread;
+    // The thread's place in its team.
+    u32 member;
+    Stored source[N] = {};
+    float x[N][V];
+};
+
+// Runs lane `LANE` if it is this group's. `V` and `N` are that lane's width and chunks.
+template <int LANE, int V, int N, class Specs>
+KV_INLINE void heads(const Thread& thread, Specs specs, const HeadsArgs& args) {
+    const Place place = place_of(thread, args);
+    if (!runs_lane<LANE>(specs, args, place)) return;
+    Chunks<V, N, Specs>(thread, specs).run(args, args.lanes[LANE], place);
+}
+
+}  // namespace kvrope

@@ -1,0 +1,88 @@
+// The arithmetic of the stages: exact angles, and the Hadamard transform.
+#pragma once
+
+#include "team.h"
+
+namespace kvrope {
+
+// A pair's turns per position as a 64-bit fraction. The two lowest bits hold its position axis.
+struct Step {
+    u32 low;
+    u32 high;
+};
+
+// A pair's cosine and sine, times the magnitude.
+struct Turn {
+    float cosine;
+    float sine;
+};
+
+// The wrapping product of position and step is the exact phase, so the angle's error is that of one
+// f32 near pi at every position.
+KV_INLINE Turn turn_of(Step step, const i32 (&positions)[4], bool sections, float magnitude) {
+    i32 position = positions[0];
+    if (sections) {
+        const i32 even = step.low & 2 ? positions[2] : positions[0];
+        const i32 odd = step.low & 2 ? positions[3] : positions[1];
+        position = step.low & 1 ? odd : even;
+        step.low &= ~3u;
+    }
+    const u32 borrow = position < 0 ? step.low : 0;
+    const u32 phase = multiply_high(position, step.low) + position * step.high - borrow;
+    constexpr float RADIANS_PER_UNIT = 6.283185307179586 / 4294967296.0;
+    Turn turn;
+    sine_cosine(float(i32(phase)) * RADIANS_PER_UNIT, turn.sine, turn.cosine);
+    return {turn.cosine * magnitude, turn.sine * magnitude};
+}
+
+// One element of a rotated pair. The first of a pair passes its partner negated.
+KV_INLINE float turned(float own, float partner, Turn turn) {
+    return multiply_add(own, turn.cosine, partner * turn.sine);
+}
+
+KV_INLINE void rotate_pair(float& a, float& b, Turn turn) {
+    const float first = turned(a, -b, turn);
+    b = turned(b, a, turn);
+    a = first;
+}
+
+KV_INLINE void butterfly(float& a, float& b) {
+    const float sum = a + b;
+    b = a - b;
+    a = sum;
+}
+
+// 1 / sqrt(n) for a power of two, in a form that folds to a constant.
+constexpr float hadamard_scale(u32 n) {
+    float scale = n & 0xaaaa ? 0.70710678f : 1.0f;
+    KV_UNROLL
+    for (u32 power = 4; power <= 1024; power *= 4) scale *= n >= power ? 0.5f : 1.0f;
+    return scale;
+}
+
+// Mixes runs of `n` elements, where neighbouring threads hold neighbouring chunks: first within a
+// chunk's registers, then between threads.
+template <int N, int V>
+KV_INLINE void hadamard(const Thread& thread, u32 threads, float (&x)[N][V], u32 n, float scale) {
+    KV_UNROLL
+    for (int i = 0; i < N * V; i++) x[i / V][i % V] *= scale;
+    KV_UNROLL
+    for (u32 distance = 1; distance < V; distance *= 2) {
+        if (distance >= n) break;
+        KV_UNROLL
+        for (int i = 0; i < N * V; i++) {
+            if (!(i & distance)) butterfly(x[i / V][i % V], x[i / V][i % V | distance]);
+        }
+    }
+    for (u32 mask = 1; mask < n / V; mask *= 2) {
+        float other[N][V];
+        exchange_xor(thread, threads, mask, x, other);
+        const float sign = thread.index() & mask ? -1.0f : 1.0f;
+        KV_UNROLL
+        for (int i = 0; i < N * V; i++) {
+            x[i / V][i % V] = multiply_add(x[i / V][i % V], sign, other[i / V][i % V]);
+        }
+    }
+}
+
+}  // namespace kvrope

@@ -1,0 +1,183 @@
+// The strided family: whatever the heads family leaves. Sizes, strides and the rotated span are all
+// run-time values, and elements move one by one.
+//
+// A team covers a piece of a head, eight elements a thread. A head that is normed or rotated is one
+// piece, and takes up to `PASSES` sweeps of the whole group. All of it is read before any of it is
+// written, which is what makes it safe in place.
+#pragma once
+
+#include "chunk.h"
+#include "stages.h"
+#include "token.h"
+
+namespace kvrope {
+
+template <int PASSES, class Specs>
+class Piece : Specs {
+    using Specs::lane;
+    using Specs::spec;
+
+  public:
+    KV_INLINE Piece(const Thread& thread, Specs specs, const HeadsArgs& args, const LaneArgs& own)
+        : Specs(specs), thread(thread), args(args), own(own) {}
+
+    KV_INLINE void run(Place place) {
+        const u32 team = divide(thread.index(), own.team_size);
+        const u32 teams = divide(STRIDED_THREADS, own.team_size);
+        leader = team * own.team_size.value;
+        const Token token =
+            token_of(args, own, place.tile, (place.group - own.first_group) * teams + team);
+        const u32 head = divide(token.team, own.pieces);
+        const u64 start = u64(token.team - head * own.pieces.value) * SWEEP;
+        length =
+            own.head_size - start < PASSES * SWEEP ? u32(own.head_size - start) : PASSES * SWEEP;
+        if (!token.live || team >= teams) length = 0;
+        const auto skip = [&](DType dtype, const View& view) {
+            return (is_block(dtype) ? start / BLOCK : start) * view.element;
+        };
+        src = address_of(own.src, token, head) + skip(lane.src, own.src);
+        thread.await_inputs();
+
+        i32 positions[4] = {};
+        if (length != 0 && lane.partner != UNROTATED) {
+            load_positions(args, address_of(args.positions, token), true, positions);
+        }
+        if (spec.shifts && positions[0] == 0) length = 0;
+        each([&](float& value, u32 column) {
+            value =
+                column < length ? load_value(lane.src, source(column), column, own.src_scale) : 0;
+        });
+        if (spec.shifts && lane.hadamard) mix();
+        if (lane.norm) normalise();
+        if (lane.partner != UNROTATED) rotate(positions);
+        if (lane.hadamard) mix();
+
+        if (lane.out.dtype != ABSENT) {
+            const u64 address = address_of(own.out, token, head) + skip(lane.out.dtype, own.out);
+            write(lane.out.dtype, address, own.out.element, own.out_reciprocal);
+        }
+        if (lane.cache.dtype == ABSENT) return;
+        const i64 slot = length != 0 ? load_row(spec.rows, address_of(args.rows, token)) : -1;
+        if (!check_row(slot, args.slots, args.fault)) length = 0;
+        const u64 address = cache_address(own, token, head) + slot_offset(own, slot) +
+                            skip(lane.cache.dtype, own.cache);
+        write(lane.cache.dtype, address, own.cache.element, own.cache_reciprocal);
+    }
+
+  private:
+    static constexpr int V = 8;
+    static constexpr u32 SWEEP = STRIDED_THREADS * V;
+
+    KV_INLINE u32 first_column(int pass) const {
+        return pass * SWEEP + (thread.index() - leader) * V;
+    }
+
+    KV_INLINE u64 source(u32 column) const {
+        return src + column_offset(lane.src, column, own.src.element);
+    }
+
+    KV_INLINE bool rotates(u32 column) const {
+        return lane.partner != UNROTATED && column - args.offset < 2 * args.pairs;
+    }
+
+    KV_INLINE bool is_second(u32 column) const {
+        return args.adjacent ? column % 2 : column >= args.offset + args.pairs;
+    }
+
+    template <class Visit>
+    KV_INLINE void each(Visit visit) {
+        KV_ROLLED
+        for (int pass = 0; pass < PASSES; pass++) {
+            KV_UNROLL
+            for (int i = 0; i < V; i++) visit(x[pass][0][i], first_column(pass) + i);
+        }
+    }
+
+    KV_INLINE void normalise() {
+        float squares[1] = {};
+        each([&](float& value, u32) { squares[0] = multiply_add(value, value, squares[0]); });
+        team_sums(thread, STRIDED_THREADS, squares, leader, own.team_size.value);
+        const float factor = inverse_root(squares[0] / float(u32(own.head_size)) + own.eps);
+        each([&](float& value, u32 column) {
+            value *= factor;
+            if (lane.weight == ABSENT || column >= length) return;
+            value *= load_value(lane.weight, own.weight + column * own.weight_stride, 0, 1.0f);
+        });
+    }
+
+    KV_INLINE void rotate(const i32 (&positions)[4]) {
+        const u32 apart = args.adjacent ? 1 : args.pairs;
+        float partners[PASSES][V] = {};
+        u32* sweep = thread.shared();
+        KV_ROLLED
+        for (u32 pass = 0; pass < PASSES; pass++) {
+            KV_UNROLL
+            for (int i = 0; i < V; i++) sweep[thread.index() * V + i] = as_bits(x[pass][0][i]);
+            thread.sync_group();
+            each([&](float&, u32 column) {
+                const u32 partner = is_second(column) ? column - apart : column + apart;
+                if (column >= length || !rotates(column) || partner / SWEEP != pass) return;
+                partners[column / SWEEP % PASSES][column % V] =
+                    as_float(sweep[leader * V + partner % SWEEP]);
+            });
+            thread.sync_group();
+        }
+        each([&](float& value, u32 column) {
+            if (column >= length || !rotates(column)) return;
+            const u32 first = (is_second(column) ? column - apart : column) - args.offset;
+            const Step step = global<const Step>(args.steps)[args.adjacent ? first / 2 : first];
+            const float partner = partners[column / SWEEP % PASSES][column % V];
+            value = turned(value, is_second(column) ? partner : -partner,
+                           turn_of(step, positions, true, args.magnitude));
+        });
+    }
+
+    KV_INLINE void mix() {
+        KV_ROLLED
+        for (int pass = 0; pass < PASSES; pass++) {
+            hadamard(thread, STRIDED_THREADS, x[pass], lane.hadamard,
+                     hadamard_scale(lane.hadamard));
+        }
+    }
+
+    KV_INLINE void write(DType dtype, u64 address, u64 stride, float reciprocal) const {
+        KV_ROLLED
+        for (int pass = 0; pass < PASSES; pass++) {
+            const Stored stored = encode(thread, dtype, x[pass][0], reciprocal);
+            KV_UNROLL
+            for (int i = 0; i < V; i++) {
+                const u32 column = first_column(pass) + i;
+                const u64 target = address + column_offset(dtype, column, stride);
+                if (column >= length) break;
+                if (is_block(dtype)) {
+                    put_block_part(thread, dtype, stored, global<u16>(target));
+                    break;
+                }
+                const u32 bits = keeps_bits(lane, dtype) && !rotates(column)
+                                     ? load<1>(dtype, source(column), 0).word[0]
+                                     : element(dtype, stored, i);
+                store_elements<1>(dtype, target, {{bits}});
+            }
+        }
+    }
+
+    const Thread& thread;
+    const HeadsArgs& args;
+    const LaneArgs& own;
+    // The team's first thread.
+    u32 leader;
+    // Elements in the piece; 0 in a thread with nothing to write.
+    u32 length;
+    u64 src;
+    float x[PASSES][1][V];
+};
+
+// Runs lane `LANE` if it is this group's. `PASSES` is that lane's chunks.
+template <int LANE, int PASSES, class Specs>
+KV_INLINE void strided(const Thread& thread, Specs specs, const HeadsArgs& args) {
+    const Place place = place_of(thread, args);
+    if (!runs_lane<LANE>(specs, args, place)) return;
+    Piece<PASSES, Specs>(thread, specs, args, args.lanes[LANE]).run(place);
+}
+
+}  // namespace kvrope

@@ -1,0 +1,82 @@
+// What the two families that work on heads share: which lane and token a thread has, and that
+// token's positions and slot.
+//
+// The grid is cut into tiles of tokens, and each tile's groups are dealt out to the lanes. So a
+// group runs one lane's code, while light and heavy lanes are in flight together.
+//
+// Both families take `Specs`: any type with a HeadsSpec `spec` and, as `lane`, the LaneSpec to run.
+// They are static constants under NVRTC, and specialisation constants in SYCL.
+#pragma once
+
+#include "index.h"
+
+namespace kvrope {
+
+struct Place {
+    u32 tile;
+    u32 group;
+};
+
+KV_INLINE Place place_of(const Thread& thread, const HeadsArgs& args) {
+    const u32 tile = divide(thread.group(), args.tile_groups);
+    return {tile, thread.group() - tile * args.tile_groups.value};
+}
+
+template <int LANE, class Specs>
+KV_INLINE bool runs_lane(Specs specs, const HeadsArgs& args, Place place) {
+    if (specs.lane.src == ABSENT) return false;
+    if (LANE > 0 && place.group < args.lanes[LANE].first_group) return false;
+    constexpr int NEXT = (LANE + 1) % 3;
+    return NEXT == 0 || specs.spec.lanes[NEXT].src == ABSENT ||
+           place.group < args.lanes[NEXT].first_group;
+}
+
+struct Token {
+    u32 batch;
+    u32 index;
+    // Which of the token's teams the thread is in.
+    u32 team;
+    bool live;
+};
+
+// `team` counts a lane's teams from the start of the tile.
+KV_INLINE Token token_of(const HeadsArgs& args, const LaneArgs& lane, u32 tile, u32 team) {
+    const u32 in_tile = divide(team, lane.teams), token = tile * args.tile_tokens + in_tile;
+    const u32 batch = divide(token, args.batch_tokens);
+    return {batch, token - batch * args.batch_tokens.value, team - in_tile * lane.teams.value,
+            in_tile < args.tile_tokens && token < args.tokens};
+}
+
+KV_INLINE u64 address_of(const Indices& indices, const Token& token) {
+    return indices.address + token.batch * indices.batch + token.index * indices.token;
+}
+
+KV_INLINE u64 address_of(const View& view, const Token& token, u32 head) {
+    return view.address + token.batch * view.batch + token.index * view.token + head * view.head;
+}
+
+// The head's address in slot 0.
+KV_INLINE u64 cache_address(const LaneArgs& lane, const Token& token, u32 head) {
+    return lane.cache.address + token.batch * lane.cache.batch + head * lane.cache.head;
+}
+
+KV_INLINE u64 slot_offset(const LaneArgs& lane, i64 slot) {
+    return slot * lane.cache.token + divide(u32(slot), lane.page_size) * lane.page_gap;
+}
+
+// A position is its element's low 32 bits, whatever the dtype.
+KV_INLINE void load_positions(const HeadsArgs& args, u64 address, bool sections,
+                              i32 (&positions)[4]) {
+    positions[0] = *global<const i32>(address);
+    KV_UNROLL
+    for (int axis = 1; axis < 4; axis++) {
+        if (sections) positions[axis] = *global<const i32>(address + args.axis_offsets[axis - 1]);
+    }
+}
+
+// Whether an element in no pair reaches an output of `dtype` as the bits it was.
+KV_INLINE bool keeps_bits(LaneSpec lane, DType dtype) {
+    return lane.src == dtype && !is_block(dtype) && !lane.norm && !lane.hadamard;
+}
+
+}  // namespace kvrope

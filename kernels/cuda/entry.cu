@@ -1,0 +1,62 @@
+// The one CUDA translation unit. The host defines KV_COPY, KV_TRANSPOSE, KV_HEADS or KV_STRIDED,
+// and KV_SPEC as the words of that family's spec, so every branch on the spec folds away.
+#include "primitives.cuh"
+
+#define KV_KERNEL(name, Args, threads)                                              \
+    extern "C" __global__ __launch_bounds__(threads, KB * 128 / threads) void name( \
+        const __grid_constant__ Args args)
+
+#if defined(KV_COPY)
+#include "copy.h"
+using namespace kvrope;
+
+KV_KERNEL(kvrope_copy, CopyArgs, COPY_THREADS) {
+    constexpr CopySpec spec = {KV_SPEC};
+    let_next_kernel_start();
+    copy<spec.width, spec.chunks>(Thread{}, spec, args);
+}
+
+#elif defined(KV_TRANSPOSE)
+#include "transpose.h"
+using namespace kvrope;
+
+KV_KERNEL(kvrope_transpose, TransposeArgs, TRANSPOSE_THREADS) {
+    constexpr TransposeSpec spec = {KV_SPEC};
+    let_next_kernel_start();
+    transpose<spec.width>(Thread{}, spec, args);
+}
+
+#else
+#include "heads.h"
+#include "strided.h"
+using namespace kvrope;
+
+template <int LANE>
+struct Specs {
+    static constexpr HeadsSpec spec = {KV_SPEC};
+    static constexpr LaneSpec lane = spec.lanes[LANE];
+};
+
+template <int LANE>
+KV_INLINE void run_lane(const HeadsArgs& args) {
+    constexpr LaneSpec lane = Specs<LANE>::lane;
+    if constexpr (lane.src != ABSENT) {
+#if defined(KV_HEADS)
+        heads<LANE, lane.width, lane.chunks>(Thread{}, Specs<LANE>{}, args);
+#else
+        strided<LANE, lane.chunks>(Thread{}, Specs<LANE>{}, args);
+#endif
+    }
+}
+
+#if defined(KV_HEADS)
+KV_KERNEL(kvrope_heads, HeadsArgs, HEADS_THREADS) {
+#else
+KV_KERNEL(kvrope_strided, HeadsArgs, STRIDED_THREADS) {
+#endif
+    let_next_kernel_start();
+    run_lane<0>(args);
+    run_lane<1>(args);
+    run_lane<2>(args);
+}
+#endif

@@ -1,0 +1,109 @@
+// What kernels/common needs of a vendor, for CUDA. Compiled with --fmad=false, so that only an
+// explicit `multiply_add` fuses, and with IEEE division.
+#pragma once
+
+#include "types.h"
+
+#define KV_INLINE __device__ __forceinline__
+#define KV_TABLE __device__ constexpr
+#define KV_NATIVE_BF16 (__CUDA_ARCH__ >= 800)
+#define KV_NATIVE_FP8 (__CUDA_ARCH__ >= 890)
+
+namespace kvrope {
+
+struct Thread {
+    static constexpr u32 SUBGROUP = 32;
+
+    KV_INLINE u32 index() const { return threadIdx.x; }
+    KV_INLINE u32 group() const { return blockIdx.x; }
+    KV_INLINE void sync_group() const { __syncthreads(); }
+    KV_INLINE void sync_subgroup() const { __syncwarp(); }
+    KV_INLINE u32 shuffle_xor(u32 value, u32 mask) const {
+        return __shfl_xor_sync(~0u, value, mask);
+    }
+
+    // Aligned to 16 bytes, and as large as the planner asked for.
+    KV_INLINE u32* shared() const {
+        extern __shared__ Words<4> memory[];
+        return memory->word;
+    }
+
+    // With dependent launch, this kernel starts while the one before it still runs. Until this
+    // returns it may touch no memory but the immutable table of steps.
+    KV_INLINE void await_inputs() const {
+#if __CUDA_ARCH__ >= 900
+        asm volatile("griddepcontrol.wait;" ::: "memory");
+        if (KL == 1) asm volatile("griddepcontrol.launch_dependents;");
+#endif
+    }
+};
+
+KV_INLINE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+    if (KL == 0) asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+template <class T>
+KV_INLINE T* global(u64 address) {
+    return static_cast<T*>(__cvta_global_to_generic(address));
+}
+
+KV_INLINE void raise_flag(u64 address) { *global<volatile u32>(address) = 1; }
+
+KV_INLINE float as_float(u32 bits) { return __uint_as_float(bits); }
+KV_INLINE u32 as_bits(float value) { return __float_as_uint(value); }
+KV_INLINE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
+KV_INLINE float multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+KV_INLINE float magnitude(float value) { return fabsf(value); }
+KV_INLINE float larger(float a, float b) { return fmaxf(a, b); }
+KV_INLINE float inverse_root(float value) { return rsqrtf(value); }
+
+// Both saturate, and give 0 for NaN.
+KV_INLINE i32 round_to_zero(float value) { return __float2int_rz(value); }
+KV_INLINE i32 round_down(float value) { return __float2int_rd(value); }
+
+// Within 5e-7 on [-pi, pi], and exact at 0.
+KV_INLINE void sine_cosine(float angle, float& sine, float& cosine) {
+    __sincosf(angle, &sine, &cosine);
+}
+
+KV_INLINE float from_f16(u32 bits) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(u16(bits)));
+    return value;
+}
+
+KV_INLINE u32 pack_f16(float low, float high) {
+    u32 bits;
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(bits) : "f"(low), "f"(high));
+#else
+    asm("{.reg .f16 a, b; cvt.rn.f16.f32 a, %1; cvt.rn.f16.f32 b, %2; mov.b32 %0, {a, b};}"
+        : "=r"(bits)
+        : "f"(low), "f"(high));
+#endif
+    return bits;
+}
+
+#if KV_NATIVE_BF16
+KV_INLINE u32 pack_bf16(float low, float high) {
+    u32 bits;
+    asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(bits) : "f"(low), "f"(high));
+    return bits;
+}
+#endif
+
+#if KV_NATIVE_FP8
+KV_INLINE u32 pack_fp8(DType dtype, float low, float high) {
+    u16 bits;
+    if (dtype == F8E4M3) {
+        asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(bits) : "f"(low), "f"(high));
+    } else {
+        asm("cvt.rn.satfinite.e5m2x2.f32 %0, %2, %1;" : "=h"(bits) : "f"(low), "f"(high));
+    }
+    return bits;
+}
+#endif
+
+}  // namespace kvrope

@@ -1,0 +1,89 @@
+//! A CUDA context, and making it current without disturbing the caller's.
+
+use std::ptr::null_mut;
+
+use cudarc::driver::sys::{self, CUcontext, CUstream};
+
+use super::driver;
+use super::probe::{Gpu, require_libraries};
+use crate::error::Result;
+
+pub(super) struct Context {
+    pub handle: CUcontext,
+    pub gpu: Gpu,
+    /// Whether this holds a reference to the GPU's primary context, or borrows the caller's.
+    retained: bool,
+}
+
+impl Context {
+    pub fn primary(gpu: Gpu) -> Result<Self> {
+        let mut handle = null_mut();
+        // SAFETY: a `Gpu` is valid, and the pointer is to a local.
+        unsafe { driver!(cuDevicePrimaryCtxRetain(&mut handle, gpu.handle)) }?;
+        Ok(Self { handle, gpu, retained: true })
+    }
+
+    /// # Safety
+    /// `stream` is a stream, and its context outlives the result.
+    pub unsafe fn of(stream: CUstream) -> Result<Self> {
+        require_libraries()?;
+        let (mut handle, mut ordinal) = (null_mut(), 0);
+        // SAFETY: the caller vouches for the stream, and the pointers are to locals.
+        unsafe {
+            driver!(cuStreamGetCtx(stream, &mut handle))?;
+            let _current = Current::enter(handle)?;
+            driver!(cuCtxGetDevice(&mut ordinal))?;
+        }
+        Ok(Self { handle, gpu: Gpu::at(ordinal as usize)?, retained: false })
+    }
+
+    #[inline]
+    pub fn enter(&self) -> Result<Current> {
+        // SAFETY: the context lives as long as `self`.
+        unsafe { Current::enter(self.handle) }
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        if self.retained {
+            // SAFETY: this gives up the one reference that `primary` took.
+            unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.gpu.handle) };
+        }
+    }
+}
+
+/// Keeps a context current on this thread, and then puts back the one that was.
+pub(super) struct Current {
+    displaced: CUcontext,
+}
+
+impl Current {
+    /// A thread that has no context keeps this one, which spares its later calls the switch.
+    ///
+    /// # Safety
+    /// `context` is alive.
+    #[inline]
+    unsafe fn enter(context: CUcontext) -> Result<Self> {
+        let mut current = null_mut();
+        // SAFETY: the pointer is to a local, and the caller vouches for the context.
+        unsafe {
+            driver!(cuCtxGetCurrent(&mut current))?;
+            if current == context {
+                return Ok(Self { displaced: null_mut() });
+            }
+            driver!(cuCtxSetCurrent(context))?;
+        }
+        Ok(Self { displaced: current })
+    }
+}
+
+impl Drop for Current {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.displaced.is_null() {
+            // SAFETY: the driver gave this handle as the thread's current context.
+            unsafe { sys::cuCtxSetCurrent(self.displaced) };
+        }
+    }
+}

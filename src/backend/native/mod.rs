@@ -1,0 +1,233 @@
+//! What CUDA and SYCL share: planning, a table of loaded kernels, and the row fault. A vendor
+//! supplies a [`Driver`].
+
+mod cache;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub(crate) use cache::KernelCache;
+
+use super::{Engine, Launches, Pending, Program, ready};
+use crate::error::{Error, Result};
+use crate::op::Call;
+use crate::plan::native::{Kernel, Launch, Target, plan, reachable};
+use crate::tensor::{Storage, zeroed_vec};
+use crate::{Bound, Buffer, DeviceInfo};
+
+/// One in-order stream of one device.
+///
+/// Every address that these methods get, in a [`Launch`] too, lies with its whole range in memory
+/// that is alive during the call: validation has checked it against its buffer.
+pub(crate) trait Driver: Send + Sync + 'static {
+    /// A loaded kernel, valid for as long as the driver.
+    type Function: Copy + Send + Sync;
+
+    fn info(&self) -> &DeviceInfo;
+
+    /// The device's shape. `fault` is filled in by the caller.
+    fn target(&self) -> Target;
+
+    /// `len` zeroed bytes, at least one, aligned to 16.
+    fn allocate(&self, len: u64) -> Result<u64>;
+
+    /// Frees what [`allocate`](Self::allocate) gave, after the work in flight.
+    fn free(&self, address: u64);
+
+    /// Has finished when it returns, as has [`read`](Self::read).
+    fn write(&self, address: u64, bytes: &[u8]) -> Result<()>;
+
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()>;
+
+    fn synchronize(&self) -> Result<()>;
+
+    fn load(&self, kernel: &Kernel) -> Result<Self::Function>;
+
+    /// `function` is the loaded `launch.kernel`.
+    fn launch(&self, function: Self::Function, launch: &Launch) -> Result<()>;
+
+    /// The vendor's own copy, in stream order.
+    #[cfg(feature = "bench")]
+    fn copy(&self, from: u64, to: u64, len: u64) -> Result<()>;
+
+    /// As [`Engine::time`], for the work that `submit` puts on the stream.
+    #[cfg(feature = "bench")]
+    fn time(&self, submit: &dyn Fn() -> Result<()>, replays: u32, samples: u32)
+    -> Result<Vec<f64>>;
+}
+
+pub(crate) struct Native<D: Driver> {
+    pub driver: Arc<D>,
+    target: Target,
+    fault: Allocation<D>,
+    functions: Mutex<HashMap<Kernel, D::Function>>,
+}
+
+struct Allocation<D: Driver> {
+    driver: Arc<D>,
+    address: u64,
+}
+
+impl<D: Driver> Allocation<D> {
+    fn new(driver: &Arc<D>, len: u64) -> Result<Self> {
+        Ok(Self { address: driver.allocate(len.max(1))?, driver: Arc::clone(driver) })
+    }
+}
+
+impl<D: Driver> Drop for Allocation<D> {
+    fn drop(&mut self) {
+        self.driver.free(self.address);
+    }
+}
+
+impl<D: Driver> Native<D> {
+    pub fn open(driver: D) -> Result<Arc<dyn Engine>> {
+        let driver = Arc::new(driver);
+        let fault = Allocation::new(&driver, 4)?;
+        let target = Target { fault: fault.address, ..driver.target() };
+        Ok(Arc::new(Self { driver, target, fault, functions: Mutex::default() }))
+    }
+
+    fn functions(&self) -> MutexGuard<'_, HashMap<Kernel, D::Function>> {
+        self.functions.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The lock is not held while compiling, so that other threads go on launching.
+    fn function(&self, kernel: &Kernel) -> Result<D::Function> {
+        if let Some(&function) = self.functions().get(kernel) {
+            return Ok(function);
+        }
+        let function = self.driver.load(kernel)?;
+        Ok(*self.functions().entry(*kernel).or_insert(function))
+    }
+
+    fn read_and_clear_fault(&self) -> Result<bool> {
+        let mut word = [0; 4];
+        self.driver.read(self.fault.address, &mut word)?;
+        let raised = word != [0; 4];
+        if raised {
+            self.driver.write(self.fault.address, &[0; 4])?;
+        }
+        Ok(raised)
+    }
+}
+
+impl<D: Driver> Engine for Native<D> {
+    fn info(&self) -> &DeviceInfo {
+        self.driver.info()
+    }
+
+    fn allocate(&self, len: u64) -> Result<(u64, Storage<'static>)> {
+        let allocation = Allocation::new(&self.driver, len)?;
+        Ok((allocation.address, Storage::Pointer(Some(Arc::new(allocation)))))
+    }
+
+    fn write(&self, buffer: &Buffer<'_>, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.driver.write(buffer.address + offset, bytes)
+    }
+
+    fn read<'a>(&'a self, buffer: &'a Buffer<'_>, offset: u64, len: u64) -> Pending<'a, Vec<u8>> {
+        ready(zeroed_vec(len).and_then(|mut bytes| {
+            self.driver.read(buffer.address + offset, &mut bytes)?;
+            Ok(bytes)
+        }))
+    }
+
+    fn synchronize(&self) -> Pending<'_, ()> {
+        ready(self.driver.synchronize())
+    }
+
+    fn take_row_fault(&self) -> Pending<'_, bool> {
+        ready(self.read_and_clear_fault())
+    }
+
+    fn run(&self, call: &Call<'_, '_>) -> Result<()> {
+        let launch = |launch: &Launch| self.driver.launch(self.function(&launch.kernel)?, launch);
+        plan(&call.op, &self.target, |_| true, launch)
+    }
+
+    fn prepare(self: Arc<Self>, call: &Call<'_, '_>) -> Result<Box<dyn Program>> {
+        let kernels = reachable(&call.op, &self.target).into_iter();
+        let functions = kernels.map(|kernel| Ok((kernel, self.function(&kernel)?)));
+        Ok(Box::new(Compiled { functions: functions.collect::<Result<_>>()?, engine: self }))
+    }
+
+    fn kernel_count(&self) -> usize {
+        self.functions().len()
+    }
+
+    #[cfg(feature = "bench")]
+    fn time<'a>(
+        &'a self,
+        work: super::Timed<'a>,
+        replays: u32,
+        samples: u32,
+    ) -> Pending<'a, Vec<f64>> {
+        let submit = || match work {
+            super::Timed::Calls(calls) => calls.iter().try_for_each(Bound::launch),
+            super::Timed::Copies(pairs) => pairs.iter().try_for_each(|(from, to)| {
+                self.driver.copy(from.address, to.address, from.len.min(to.len))
+            }),
+        };
+        ready(self.driver.time(&submit, replays, samples))
+    }
+}
+
+struct Compiled<D: Driver> {
+    engine: Arc<Native<D>>,
+    /// So few that a search beats a hash.
+    functions: Vec<(Kernel, D::Function)>,
+}
+
+impl<D: Driver> Compiled<D> {
+    fn plan(
+        &self,
+        call: &Call<'_, '_>,
+        mut emit: impl FnMut(D::Function, &Launch) -> Result<()>,
+    ) -> Result<()> {
+        let find = |kernel: &Kernel| self.functions.iter().find(|(own, _)| own == kernel);
+        plan(
+            &call.op,
+            &self.engine.target,
+            |kernel| find(kernel).is_some(),
+            |launch| match find(&launch.kernel) {
+                Some(&(_, function)) => emit(function, launch),
+                None => {
+                    Err(Error::NotPrepared { difference: format!("its kernel, {}", launch.kernel) })
+                }
+            },
+        )
+    }
+}
+
+impl<D: Driver> Program for Compiled<D> {
+    fn run(&self, call: &Call<'_, '_>) -> Result<()> {
+        self.plan(call, |function, launch| self.engine.driver.launch(function, launch))
+    }
+
+    fn bind(&self, call: &Call<'_, '_>) -> Result<Box<dyn Launches>> {
+        let mut launches = Vec::new();
+        self.plan(call, |function, launch| {
+            launches.push((function, *launch));
+            Ok(())
+        })?;
+        Ok(Box::new(Planned { driver: Arc::clone(&self.engine.driver), launches }))
+    }
+}
+
+struct Planned<D: Driver> {
+    driver: Arc<D>,
+    launches: Vec<(D::Function, Launch)>,
+}
+
+impl<D: Driver> Launches for Planned<D> {
+    fn launch(&self, _: &Bound<'_>) -> Result<()> {
+        self.launches
+            .iter()
+            .try_for_each(|(function, launch)| self.driver.launch(*function, launch))
+    }
+
+    fn kernels(&self) -> Vec<String> {
+        self.launches.iter().map(|(_, launch)| launch.kernel.to_string()).collect()
+    }
+}

@@ -1,0 +1,175 @@
+//! Picks the variant of the heads or the strided family.
+
+use super::launch::{
+    ABSENT, ADJACENT, HEADS_THREADS, HeadsSpec, LaneSpec, OWN, Output, SHARED, SHUFFLED,
+    STRIDED_THREADS, UNROTATED,
+};
+use super::{Kernel, Launch, Target, best_width, chunk_alignment, heads_args, knob};
+use crate::MAX_HEAD_SIZE;
+use crate::error::Result;
+use crate::op::{Heads, Lane, View};
+use crate::rope::Pairing;
+use crate::tensor::BLOCK;
+
+/// Elements that a group of the strided family covers in one pass.
+pub(super) const SWEEP: u64 = STRIDED_THREADS as u64 * 8;
+
+pub(super) fn plan(
+    op: &Heads,
+    target: &Target,
+    has: impl Fn(&Kernel) -> bool,
+    emit: &mut impl FnMut(&Launch) -> Result<()>,
+) -> Result<()> {
+    let tuned = tuned_kernel(op, chunks_for_size(op, target), target).filter(has);
+    match tuned.map(|kernel| heads_args::launch(op, kernel, target)) {
+        Some(Ok(launch)) => emit(&launch),
+        _ => emit(&heads_args::launch(op, strided_kernel(op), target)?),
+    }
+}
+
+pub(super) fn kernels(op: &Heads, target: &Target) -> impl Iterator<Item = Kernel> {
+    let tuned = target.chunk_counts.iter().filter_map(|&chunks| tuned_kernel(op, chunks, target));
+    tuned.chain([strided_kernel(op)])
+}
+
+/// More chunks a thread share more angles and keep more loads in flight, but lengthen each thread.
+/// That pays only while there are enough threads to fill the device.
+fn chunks_for_size(op: &Heads, target: &Target) -> u32 {
+    let elements = op.lanes.iter().fold(0_u64, |sum, lane| sum.saturating_add(lane.src.len()));
+    let fills = |chunks: &u32| elements / (8 * u64::from(*chunks)) >= target.resident_threads / 2;
+    let counts = target.chunk_counts;
+    knob("KN", counts.iter().copied().rfind(fills).unwrap_or(counts[0]))
+}
+
+fn spec(op: &Heads, lane_spec: impl Fn(&Lane) -> Option<LaneSpec>) -> Option<HeadsSpec> {
+    let absent = LaneSpec { src: ABSENT, ..LaneSpec::default() };
+    let mut spec = HeadsSpec {
+        lanes: [absent; 3],
+        rows: op.rows.map_or(ABSENT, |rows| rows.dtype as u32),
+        shifts: op.shifts.into(),
+        ..HeadsSpec::default()
+    };
+    for (spec, lane) in spec.lanes.iter_mut().zip(&op.lanes) {
+        *spec = lane_spec(lane)?;
+    }
+    Some(spec)
+}
+
+fn strided_kernel(op: &Heads) -> Kernel {
+    Kernel::Strided(spec(op, |lane| Some(strided_lane(lane))).unwrap_or_default())
+}
+
+fn strided_lane(lane: &Lane) -> LaneSpec {
+    let output = |view: Option<&View>| {
+        view.map_or(Output::ABSENT, |view| Output::direct(view.dtype as u32, false))
+    };
+    let is_long = (lane.rotates || lane.norm.is_some()) && lane.src.shape[3] > SWEEP;
+    LaneSpec {
+        src: lane.src.dtype as u32,
+        weight: lane.weight.as_ref().map_or(ABSENT, |weight| weight.dtype as u32),
+        out: output(lane.out.as_ref()),
+        cache: output(lane.cache.as_ref().map(|cache| &cache.view)),
+        norm: lane.norm.is_some().into(),
+        hadamard: lane.hadamard.unwrap_or(0),
+        partner: if lane.rotates { SHARED } else { UNROTATED },
+        width: 8,
+        chunks: if is_long { (MAX_HEAD_SIZE / SWEEP) as u32 } else { 1 },
+        ..LaneSpec::default()
+    }
+}
+
+fn tuned_kernel(op: &Heads, chunks: u32, target: &Target) -> Option<Kernel> {
+    let pairing = op.rotation.as_ref().map(|rotation| rotation.pairing);
+    let mut spec = spec(op, |lane| {
+        let pairing = pairing.filter(|_| lane.rotates);
+        let quantises = lane.outputs().any(|view| view.dtype.is_block());
+        let dtypes = lane.outputs().chain([&lane.src]).map(|view| view.dtype);
+        let with_width = |width| tuned_lane(lane, pairing, width, chunks, target);
+        match best_width(dtypes, quantises) {
+            8 if quantises => with_width(8),
+            8 => with_width(knob("KW", 8)).or_else(|| with_width(4)),
+            _ => with_width(4).or_else(|| with_width(8)),
+        }
+    })?;
+    if let Some(Pairing { mode, offset, pairs }) = pairing {
+        (spec.sections, spec.offset, spec.pairs) = (mode.has_sections().into(), offset, pairs);
+    }
+    Some(Kernel::Heads(spec))
+}
+
+fn tuned_lane(
+    lane: &Lane,
+    pairing: Option<Pairing>,
+    width: u32,
+    chunks: u32,
+    target: &Target,
+) -> Option<LaneSpec> {
+    let head_size = lane.src.shape[3];
+    if !(1..=MAX_HEAD_SIZE).contains(&head_size)
+        || !head_size.is_multiple_of(width.into())
+        || !lane.weight.iter().chain([&lane.src]).all(|input| is_dense(input, width))
+    {
+        return None;
+    }
+    let mut spec = LaneSpec { head_size: head_size as u32, width, chunks, ..strided_lane(lane) };
+    if let Some(pairing) = pairing {
+        spec.partner = partner(lane, &spec, pairing, target)?;
+    }
+    let parts = if spec.partner == OWN { 2 } else { 1 };
+    let team = spec.head_size / width / parts;
+    // A lane with few heads would only leave registers empty.
+    if lane.rotates || lane.cache.is_some() {
+        let useful = lane.src.shape[2].clamp(1, 64).next_power_of_two() as u32 * parts;
+        spec.chunks = chunks.min(useful).max(target.chunk_counts[0]).max(parts);
+    }
+
+    let sums_by_shuffle = team.is_power_of_two() && team <= target.subgroup;
+    let needs_whole_team = spec.partner == SHARED || lane.norm.is_some() && !sums_by_shuffle;
+    spec.busy_threads = HEADS_THREADS - if needs_whole_team { HEADS_THREADS % team } else { 0 };
+    if spec.busy_threads == 0 || spec.hadamard > width * HEADS_THREADS {
+        return None;
+    }
+
+    let output = |view: &View| match view.dtype.is_block() {
+        true => Output::pooled(view.dtype, head_size / BLOCK, address_bits(view), target),
+        false => Output::direct(view.dtype as u32, is_dense(view, width)),
+    };
+    spec.out = lane.out.as_ref().map_or(Output::ABSENT, output);
+    spec.cache = lane.cache.as_ref().map_or(Output::ABSENT, |cache| output(&cache.view));
+    Some(spec)
+}
+
+/// The cheapest way to a pair's other element, if whole chunks rotate at all.
+fn partner(lane: &Lane, spec: &LaneSpec, pairing: Pairing, target: &Target) -> Option<u32> {
+    let (Pairing { offset, pairs, .. }, LaneSpec { head_size, width, .. }) = (pairing, *spec);
+    if pairing.is_adjacent() {
+        return (offset | (2 * pairs)).is_multiple_of(width).then_some(ADJACENT);
+    }
+    if !(offset | pairs).is_multiple_of(width) {
+        return None;
+    }
+    let shuffles = pairs.is_power_of_two()
+        && pairs / width < target.subgroup
+        && (offset | head_size).is_multiple_of(2 * pairs);
+    // Blocks are pooled along whole heads, and a Hadamard run must not straddle the two halves.
+    let halves = 2 * pairs == head_size
+        && !lane.outputs().any(|view| view.dtype.is_block())
+        && lane.hadamard.is_none_or(|n| n == head_size || pairs.is_multiple_of(n));
+    Some(match (halves, shuffles) {
+        (true, true) if spec.chunks == 1 => SHUFFLED,
+        (true, _) => OWN,
+        (false, true) => SHUFFLED,
+        (false, false) => SHARED,
+    })
+}
+
+/// The bitwise or of all that adds up to a head's address.
+fn address_bits(view: &View) -> u64 {
+    view.address | view.strides[0] | view.strides[1] | view.strides[2]
+}
+
+/// Whether each chunk is one aligned run of bytes.
+fn is_dense(view: &View, width: u32) -> bool {
+    view.strides[3] == view.dtype.block_bytes()
+        && address_bits(view).is_multiple_of(chunk_alignment(view.dtype, width))
+}

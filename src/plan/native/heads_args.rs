@@ -1,0 +1,134 @@
+//! Sizes the grid of the heads and the strided family, and fills in their arguments.
+
+use super::heads::SWEEP;
+use super::launch::{self, Args, HeadsArgs, Indices, LaneArgs, LaneSpec, OWN, STRIDED_THREADS};
+use super::{Kernel, Launch, Target, below_limit};
+use crate::error::Result;
+use crate::op::{Cache, Heads, Lane, View};
+use crate::plan::Divisor;
+
+/// Enough that every lane fills whole groups, and few enough that all lanes run side by side.
+const TILE_TOKENS: u64 = 128;
+
+/// How a lane's tokens map to threads.
+#[derive(Clone, Copy, Default)]
+struct Teams {
+    a_token: u64,
+    size: u64,
+    pieces: u64,
+    /// Threads of a group that have work.
+    busy_threads: u64,
+}
+
+impl Teams {
+    fn tuned(lane: &Lane, spec: &LaneSpec) -> Self {
+        let parts = if spec.partner == OWN { 2 } else { 1 };
+        Self {
+            a_token: lane.src.shape[2].div_ceil((spec.chunks / parts).into()),
+            size: (spec.head_size / spec.width / parts).into(),
+            pieces: 1,
+            busy_threads: spec.busy_threads.into(),
+        }
+    }
+
+    fn strided(lane: &Lane, spec: &LaneSpec) -> Self {
+        let [.., heads, head_size] = lane.src.shape;
+        let pieces = head_size.div_ceil(SWEEP * u64::from(spec.chunks));
+        let (size, threads) = (head_size.clamp(1, SWEEP).div_ceil(8), u64::from(STRIDED_THREADS));
+        Self { a_token: heads * pieces, size, pieces, busy_threads: threads - threads % size }
+    }
+
+    fn threads_a_token(&self) -> u64 {
+        self.a_token.saturating_mul(self.size)
+    }
+}
+
+/// `kernel` is a variant of the heads or the strided family that fits `op`.
+pub(super) fn launch(op: &Heads, kernel: Kernel, target: &Target) -> Result<Launch> {
+    let teams: [Teams; 3] = std::array::from_fn(|index| match (op.lanes.get(index), &kernel) {
+        (Some(lane), Kernel::Heads(spec)) => Teams::tuned(lane, &spec.lanes[index]),
+        (Some(lane), Kernel::Strided(spec)) => Teams::strided(lane, &spec.lanes[index]),
+        _ => Teams::default(),
+    });
+    // Half the limit, since the last group of a tile counts on past its end.
+    let widest = teams.iter().map(Teams::threads_a_token).max().unwrap_or(0);
+    below_limit("twice the number of threads for one token", widest.saturating_mul(2))?;
+    let tokens = op.batches * op.tokens;
+    below_limit("twice the number of tokens", tokens.saturating_mul(2))?;
+    let tile_tokens =
+        if widest * TILE_TOKENS < Divisor::LIMIT / 2 { tokens.min(TILE_TOKENS) } else { 1 };
+
+    let mut args = HeadsArgs {
+        rows: op.rows.as_ref().map_or_else(Indices::default, indices),
+        fault: target.fault,
+        batch_tokens: Divisor::new(op.tokens),
+        tile_tokens: tile_tokens as u32,
+        tokens: tokens as u32,
+        ..HeadsArgs::default()
+    };
+    if let Some(rotation) = &op.rotation {
+        let (positions, pairing) = (&rotation.positions, rotation.pairing);
+        args.positions = indices(positions);
+        let offset = |axis| if axis < positions.shape[1] { axis * positions.strides[1] } else { 0 };
+        args.axis_offsets = [1, 2, 3].map(offset);
+        (args.steps, args.magnitude) = (rotation.steps, rotation.magnitude as f32);
+        (args.offset, args.pairs) = (pairing.offset, pairing.pairs);
+        args.adjacent = pairing.is_adjacent().into();
+    }
+    let mut tile_groups = 0;
+    for ((own, lane), teams) in args.lanes.iter_mut().zip(&op.lanes).zip(&teams) {
+        fill_lane(own, lane, teams)?;
+        own.first_group = tile_groups as u32;
+        tile_groups += (tile_tokens * teams.threads_a_token()).div_ceil(teams.busy_threads);
+        if let Some(cache) = &lane.cache {
+            args.slots = cache.slots().min(i64::MAX as u64);
+        }
+    }
+    args.tile_groups = Divisor::new(tile_groups);
+    let groups =
+        below_limit("the number of thread groups", tokens.div_ceil(tile_tokens) * tile_groups)?;
+    Ok(Launch { kernel, args: Args::Heads(args), groups })
+}
+
+fn fill_lane(args: &mut LaneArgs, lane: &Lane, teams: &Teams) -> Result<()> {
+    (args.src, args.src_scale) = (view(&lane.src), lane.src.scale);
+    (args.heads, args.head_size) = (lane.src.shape[2] as u32, lane.src.shape[3]);
+    args.teams = Divisor::new(teams.a_token);
+    args.pieces = Divisor::new(teams.pieces);
+    args.team_size = Divisor::new(teams.size);
+    args.eps = lane.norm.unwrap_or(0.0);
+    if let Some(weight) = &lane.weight {
+        (args.weight, args.weight_stride) = (weight.address, weight.strides[3]);
+    }
+    if let Some(out) = &lane.out {
+        (args.out, args.out_reciprocal) = (view(out), 1.0 / out.scale);
+    }
+    lane.cache.as_ref().map_or(Ok(()), |cache| fill_cache(args, cache))
+}
+
+fn fill_cache(args: &mut LaneArgs, cache: &Cache) -> Result<()> {
+    (args.cache, args.cache_reciprocal) = (view(&cache.view), 1.0 / cache.view.scale);
+    if cache.per_batch {
+        return Ok(());
+    }
+    let ([pages, page_size, ..], [page_stride, slot_stride, ..]) =
+        (cache.view.shape, cache.view.strides);
+    args.cache.batch = 0;
+    if pages > 1 {
+        args.page_size = Divisor::new(page_size);
+        args.page_gap = page_stride.wrapping_sub(page_size.wrapping_mul(slot_stride));
+    }
+    if args.page_gap != 0 {
+        below_limit("the number of slots in a paged cache", cache.slots())?;
+    }
+    Ok(())
+}
+
+fn view(view: &View) -> launch::View {
+    let [batch, token, head, element] = view.strides;
+    launch::View { address: view.address, batch, token, head, element }
+}
+
+fn indices(view: &View) -> Indices {
+    Indices { address: view.address, batch: view.strides[2], token: view.strides[3] }
+}

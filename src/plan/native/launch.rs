@@ -1,0 +1,213 @@
+//! What a native kernel is handed. `kernels/common/launch.h` explains each field, and a test
+//! compiles that header against the offsets here.
+
+use std::fmt;
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::DType;
+use crate::plan::{Divisor, MAX_AXES};
+
+pub const COPY_THREADS: u32 = 128;
+pub const HEADS_THREADS: u32 = 128;
+pub const STRIDED_THREADS: u32 = 256;
+pub const TRANSPOSE_THREADS: u32 = 256;
+pub const TRANSPOSE_TILE: u32 = 64;
+
+/// Dtype codes that only kernels know. The others are [`DType`]'s discriminants.
+pub const BITS8: u32 = 64;
+pub const BITS16: u32 = 65;
+pub const BITS32: u32 = 66;
+pub const ABSENT: u32 = 67;
+
+/// The values of [`LaneSpec::partner`].
+pub const UNROTATED: u32 = 0;
+pub const ADJACENT: u32 = 1;
+pub const OWN: u32 = 2;
+pub const SHUFFLED: u32 = 3;
+pub const SHARED: u32 = 4;
+
+macro_rules! mirrored {
+    ($($(#[$derive:meta])* struct $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {
+        $(
+            #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+            $(#[$derive])*
+            #[repr(C)]
+            pub struct $name { $(pub $field: $type),* }
+        )*
+
+        /// Each struct's name and size, and its fields' names and offsets.
+        #[cfg(all(test, feature = "cuda"))]
+        pub const MIRRORED: &[(&str, usize, &[(&str, usize)])] = &[$((
+            stringify!($name),
+            size_of::<$name>(),
+            &[$((stringify!($field), std::mem::offset_of!($name, $field))),*],
+        )),*];
+    };
+}
+
+mirrored! {
+    struct Axis { size: u64, stride: u64, multiplier: u32, shift: u32 }
+
+    struct Walk { address: u64, outer_stride: u64, inner_count: u64, inner: [Axis; MAX_AXES - 1] }
+
+    #[derive(PartialEq, Eq, Hash)]
+    struct Output { dtype: u32, dense: u32, team: u32, word: u32 }
+
+    #[derive(PartialEq, Eq, Hash)]
+    struct CopySpec {
+        src: u32, rows: u32, dst: Output,
+        width: u32, chunks: u32, gathers: u32, general: u32,
+    }
+
+    struct CopyArgs {
+        src: Walk, dst: Walk, rows: Walk,
+        chunks: u64, row_limit: u64, row_stride: u64, fault: u64,
+        src_scale: f32, dst_reciprocal: f32, wide: u64,
+    }
+
+    #[derive(PartialEq, Eq, Hash)]
+    struct TransposeSpec { src: u32, dst: u32, width: u32 }
+
+    struct TransposeArgs {
+        src: Walk, dst: Walk,
+        rows: u64, columns: u64, src_row_stride: u64, dst_column_stride: u64,
+        row_tiles: Divisor, column_tiles: Divisor, src_scale: f32, dst_reciprocal: f32,
+    }
+
+    #[derive(PartialEq, Eq, Hash)]
+    struct LaneSpec {
+        src: u32, weight: u32, out: Output, cache: Output,
+        norm: u32, hadamard: u32, partner: u32,
+        head_size: u32, width: u32, chunks: u32, busy_threads: u32,
+    }
+
+    #[derive(PartialEq, Eq, Hash)]
+    struct HeadsSpec {
+        lanes: [LaneSpec; 3], rows: u32, shifts: u32, sections: u32, offset: u32, pairs: u32,
+    }
+
+    struct View { address: u64, batch: u64, token: u64, head: u64, element: u64 }
+
+    struct LaneArgs {
+        src: View, out: View, cache: View,
+        page_gap: u64, weight: u64, weight_stride: u64, head_size: u64,
+        page_size: Divisor, teams: Divisor, pieces: Divisor, team_size: Divisor,
+        heads: u32, first_group: u32,
+        eps: f32, src_scale: f32, out_reciprocal: f32, cache_reciprocal: f32,
+    }
+
+    struct Indices { address: u64, batch: u64, token: u64 }
+
+    struct HeadsArgs {
+        positions: Indices, rows: Indices, axis_offsets: [u64; 3],
+        steps: u64, slots: u64, fault: u64,
+        batch_tokens: Divisor, tile_groups: Divisor, tile_tokens: u32, tokens: u32,
+        magnitude: f32, offset: u32, pairs: u32, adjacent: u32,
+        lanes: [LaneArgs; 3],
+    }
+}
+
+/// One variant of one family: all that is fixed when it is compiled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kernel {
+    Copy(CopySpec),
+    Transpose(TransposeSpec),
+    Heads(HeadsSpec),
+    Strided(HeadsSpec),
+}
+
+#[derive(Clone, Copy, Debug)]
+#[expect(clippy::large_enum_variant, reason = "a call must not allocate")]
+pub enum Args {
+    Copy(CopyArgs),
+    Transpose(TransposeArgs),
+    Heads(HeadsArgs),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Launch {
+    pub kernel: Kernel,
+    /// Of the kernel's family.
+    pub args: Args,
+    /// Positive, and below 2³¹.
+    pub groups: u32,
+}
+
+impl Args {
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Copy(args) => bytemuck::bytes_of(args),
+            Self::Transpose(args) => bytemuck::bytes_of(args),
+            Self::Heads(args) => bytemuck::bytes_of(args),
+        }
+    }
+}
+
+impl Kernel {
+    pub fn family(&self) -> &'static str {
+        match self {
+            Self::Copy(_) => "copy",
+            Self::Transpose(_) => "transpose",
+            Self::Heads(_) => "heads",
+            Self::Strided(_) => "strided",
+        }
+    }
+
+    pub fn spec_words(&self) -> &[u32] {
+        bytemuck::cast_slice(match self {
+            Self::Copy(spec) => bytemuck::bytes_of(spec),
+            Self::Transpose(spec) => bytemuck::bytes_of(spec),
+            Self::Heads(spec) | Self::Strided(spec) => bytemuck::bytes_of(spec),
+        })
+    }
+
+    /// Threads in a group.
+    pub fn threads(&self) -> u32 {
+        match self {
+            Self::Copy(_) => COPY_THREADS,
+            Self::Transpose(_) => TRANSPOSE_THREADS,
+            Self::Heads(_) => HEADS_THREADS,
+            Self::Strided(_) => STRIDED_THREADS,
+        }
+    }
+
+    /// Bytes of shared memory that a group needs, with sub-groups of `subgroup` threads.
+    pub fn shared_bytes(&self, subgroup: u32) -> u32 {
+        // A thread's quarter of the largest block, rounded up.
+        let pool = |output: Output| if output.team == 0 { 0 } else { 9 };
+        let a_thread = match self {
+            Self::Transpose(_) => return TRANSPOSE_TILE * (TRANSPOSE_TILE + 1) * 4,
+            Self::Copy(spec) => spec.chunks * pool(spec.dst),
+            Self::Strided(_) => 8 * 4,
+            Self::Heads(spec) => spec.lanes.iter().fold(0, |most, lane| {
+                let exchanges = lane.partner == SHARED || lane.hadamard > lane.width * subgroup;
+                let exchange = if exchanges { lane.width * 4 } else { lane.norm * 4 };
+                most.max(lane.chunks * exchange.max(pool(lane.out)).max(pool(lane.cache)))
+            }),
+        };
+        a_thread * self.threads()
+    }
+}
+
+impl fmt::Display for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = |code: u32| DType::ALL.get(code as usize).map_or("bits", |dtype| dtype.name());
+        write!(f, "{}", self.family())?;
+        match self {
+            Self::Copy(CopySpec { src, dst, width, .. }) => {
+                write!(f, " width={width} {}->{}", name(*src), name(dst.dtype))
+            }
+            Self::Transpose(TransposeSpec { src, dst, width }) => {
+                write!(f, " width={width} {}->{}", name(*src), name(*dst))
+            }
+            Self::Heads(spec) | Self::Strided(spec) => {
+                spec.lanes.iter().filter(|lane| lane.src != ABSENT).try_for_each(|lane| {
+                    let partners = ["none", "adjacent", "own", "shuffled", "shared"];
+                    let (LaneSpec { width, chunks, .. }, partner) = (lane, lane.partner as usize);
+                    write!(f, " width={width} chunks={chunks} partner={}", partners[partner])
+                })
+            }
+        }
+    }
+}

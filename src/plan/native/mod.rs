@@ -1,0 +1,106 @@
+//! From jobs to launches of the kernels in `kernels/common`, which CUDA and SYCL share.
+//!
+//! Each job has a best kernel, and a general one that depends on nothing that may change after
+//! preparing. The general one takes over when the best wasn't compiled.
+
+mod copy;
+mod heads;
+mod heads_args;
+pub(crate) mod launch;
+#[cfg(test)]
+pub(crate) mod tests;
+mod transpose;
+
+pub(crate) use launch::{Kernel, Launch};
+
+use super::{CopyJob, Divisor, Job, lower};
+use crate::DType;
+use crate::error::{Error, Result};
+use crate::op::Op;
+use launch::Output;
+
+/// The widest memory access, in bytes.
+const ACCESS: u64 = 16;
+
+/// What the planner knows of a device.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Target {
+    /// Threads that can shuffle among themselves: 8, 16 or 32.
+    pub subgroup: u32,
+    /// Threads that the device runs at once.
+    pub resident_threads: u64,
+    /// How many chunks a thread of the heads family can take, the fewest first.
+    pub chunk_counts: &'static [u32],
+    /// The address of the row fault's word.
+    pub fault: u64,
+}
+
+/// Calls `emit` with each launch of `op`, using tuned kernels only where `has` them.
+pub(crate) fn plan(
+    op: &Op,
+    target: &Target,
+    has: impl Fn(&Kernel) -> bool,
+    mut emit: impl FnMut(&Launch) -> Result<()>,
+) -> Result<()> {
+    lower(op, |job| match job {
+        Job::Copy(job) => match transpose::plan(job).filter(|launch| has(&launch.kernel)) {
+            Some(launch) => emit(&launch),
+            None => copy::plan(job, target, &has, &mut emit),
+        },
+        Job::Heads(op) => heads::plan(op, target, &has, &mut emit),
+    })
+}
+
+/// The kernels to compile for `op`, so that [`plan`] serves any op with its signature.
+pub(crate) fn reachable(op: &Op, target: &Target) -> Vec<Kernel> {
+    let mut kernels = Vec::new();
+    if let Op::Heads(op) = op {
+        kernels.extend(heads::kernels(op, target));
+    }
+    if let Some(job) = CopyJob::sample(op) {
+        kernels.extend(copy::kernels(&job, target).chain(transpose::kernels(&job)));
+    }
+    kernels.dedup();
+    kernels
+}
+
+/// Elements in a chunk: as many as make the widest operand's access 16 bytes, and 8 to quantise.
+fn best_width(dtypes: impl IntoIterator<Item = DType>, quantises: bool) -> u32 {
+    if !quantises && dtypes.into_iter().any(|dtype| dtype.block_bytes() == 4) { 4 } else { 8 }
+}
+
+/// What the address of a chunk of `width` elements must be a multiple of.
+fn chunk_alignment(dtype: DType, width: u32) -> u64 {
+    if dtype.is_block() { 2 } else { ACCESS.min(dtype.bytes(width.into())) }
+}
+
+impl Output {
+    const ABSENT: Self = Self { dtype: launch::ABSENT, dense: 0, team: 0, word: 0 };
+
+    fn direct(dtype: u32, dense: bool) -> Self {
+        Self { dtype, dense: dense.into(), team: 0, word: 0 }
+    }
+
+    /// Blocks stored by the largest team that a run of `blocks` allows, if any. `address_bits` is
+    /// the bitwise or of all that adds up to a run's address.
+    fn pooled(dtype: DType, blocks: u64, address_bits: u64, target: &Target) -> Self {
+        let pooled = blocks.trailing_zeros().min(target.subgroup.min(16).ilog2() - 2);
+        let word = 1 << (address_bits | dtype.block_bytes() << pooled | 8).trailing_zeros();
+        let direct = Self::direct(dtype as u32, true);
+        if word < 4 { direct } else { Self { team: 4 << pooled, word, ..direct } }
+    }
+}
+
+/// Refuses a count that kernels can't divide.
+fn below_limit(what: &'static str, requested: u64) -> Result<u32> {
+    let limit = Divisor::LIMIT - 1;
+    if requested > limit {
+        Err(Error::Limit { what, requested, limit })
+    } else {
+        Ok(requested as u32)
+    }
+}
+
+pub(crate) fn knob(name: &str, default: u32) -> u32 {
+    std::env::var(name).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
+}
