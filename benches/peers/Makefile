@@ -68,8 +68,8 @@ build/lib/flashinfer.so: drivers/flashinfer.cu drivers/driver.h | $(FLASHINFER) 
 
 shim: | build/lib
 	cp ../../Cargo.lock shim/
-	cargo build --release --manifest-path shim/Cargo.toml --target-dir build/target
-	cp build/target/release/libkvrope_shim.so build/lib/kvrope.so
+	cargo build --release --manifest-path shim/Cargo.toml --target-dir ../../target
+	cp ../../target/release/libkvrope_shim.so build/lib/kvrope.so
 
 command: | build/bin
 	cargo build --release --manifest-path ../../Cargo.toml --target-dir ../../target

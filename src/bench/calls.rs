@@ -10,6 +10,20 @@ use crate::{
 
 const FIRST_POSITION: i32 = 1000;
 const NORM_EPS: f32 = 1e-6;
+/// Enough for a transpose to look like one.
+const TOKENS_TO_COMPILE: u64 = 64;
+
+impl Workload {
+    /// Compiles the kernels that this workload needs on `device`, or says why it can't run there.
+    ///
+    /// A runner does so itself; calling this first, from several threads, saves it the wait.
+    pub fn compile(&self, device: &Device) -> Result<()> {
+        let count = self.tokens.min(TOKENS_TO_COMPILE);
+        let tokens = Vec::from_iter(0..count);
+        let layer = Layer::zeroed(device, self, count)?;
+        Shared::new(device, self, &tokens, &tokens)?.bind(&layer).map(drop)
+    }
+}
 
 pub(super) struct Shared<'w> {
     device: Device,

@@ -1,7 +1,5 @@
 //! The lists of workloads.
 
-use super::calls::Shared;
-use super::layer::Layer;
 use super::workload::{Model, Op, Variant, Workload};
 use crate::DType::{self, Bf16, F8E4M3, F16, F32, Iq4Nl, Q4_0, Q8_0};
 use crate::{Device, Error, Result, RopeMode};
@@ -37,9 +35,8 @@ pub fn for_model(model: &Model, src: DType, cache: DType, tokens: &[u64]) -> Res
     let label = format!("{q_heads}x{kv_heads}x{head_size}-{}{}", rope.mode(), 2 * pairs);
     let fused = |tokens| Workload::new(Op::AppendKv, src, cache, tokens).on(&label, model);
 
-    // Binding one token refuses a shape or dtype that no device could run.
-    let (cpu, trial) = (Device::cpu(), fused(1));
-    Shared::new(&cpu, &trial, &[0], &[0])?.bind(&Layer::zeroed(&cpu, &trial, 1)?)?;
+    // Refuses a shape or dtype that no device could run.
+    fused(1).compile(&Device::cpu())?;
     Ok(tokens
         .iter()
         .flat_map(|&count| [fused(count), fused(count).with(Variant::Unfused)])

@@ -76,6 +76,11 @@ impl Runner {
         self.queue.front()
     }
 
+    /// The workloads still to run.
+    pub fn pending(&self) -> impl Iterator<Item = &Workload> + Send {
+        self.queue.iter()
+    }
+
     /// The number of workloads still to run.
     pub fn remaining(&self) -> usize {
         self.queue.len()
@@ -197,7 +202,7 @@ fn default_memory(info: &DeviceInfo) -> u64 {
     let most = match info.kind() {
         DeviceKind::DiscreteGpu => 2048 * MIB,
         DeviceKind::IntegratedGpu | DeviceKind::OtherGpu => 512 * MIB,
-        DeviceKind::Software | DeviceKind::Cpu => 8 * MIB,
+        DeviceKind::Software | DeviceKind::Cpu => 2 * MIB,
     };
     info.memory().map_or(most, |memory| most.min(memory / 4))
 }

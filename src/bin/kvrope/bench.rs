@@ -4,6 +4,8 @@ use std::error::Error;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Mutex;
+use std::thread;
 
 use clap::value_parser;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -12,6 +14,8 @@ use kvrope::{Backend, DType, Device, DeviceInfo, HfConfig, MAX_HEAD_SIZE, RopeMo
 
 use crate::table::{Table, figure, percent};
 use crate::text_file;
+
+const MOST_THREADS: usize = 16;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -165,6 +169,7 @@ async fn measure(device: &Device, options: &Options) -> Result<Run, Box<dyn Erro
     let total = runner.remaining() as u64;
     let style = ProgressStyle::with_template("{prefix} {bar:30} {pos}/{len} {wide_msg}")?;
     let bar = ProgressBar::new(total).with_style(style).with_prefix(device.backend().to_string());
+    compile_in_parallel(device, runner.pending(), &bar);
     while let Some(workload) = runner.upcoming() {
         bar.set_position(total - runner.remaining() as u64);
         bar.set_message(workload.to_string());
@@ -172,6 +177,28 @@ async fn measure(device: &Device, options: &Options) -> Result<Run, Box<dyn Erro
     }
     bar.finish_and_clear();
     Ok(runner.finish())
+}
+
+/// Compiling takes longer than timing does, and needs no turn on the device.
+fn compile_in_parallel<'w>(
+    device: &Device,
+    workloads: impl Iterator<Item = &'w Workload> + Send,
+    bar: &ProgressBar,
+) {
+    bar.set_message("compiling");
+    let queue = Mutex::new(workloads);
+    let next = || queue.lock().ok()?.next();
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS) {
+            scope.spawn(|| {
+                while let Some(workload) = next() {
+                    // A failure comes up again, and is reported, when its workload runs.
+                    workload.compile(device).ok();
+                    bar.inc(1);
+                }
+            });
+        }
+    });
 }
 
 fn describe(run: &Run) -> String {
