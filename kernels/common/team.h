@@ -13,7 +13,7 @@ KV_INLINE float shuffle_xor(const Thread& thread, float value, u32 mask) {
 // `size` is a power of two that a sub-group holds.
 KV_INLINE float subgroup_sum(const Thread& thread, float value, u32 size) {
     KV_UNROLL
-    for (u32 mask = 1; mask < Thread::SUBGROUP; mask *= 2) {
+    for (u32 mask = 1; mask < 32; mask *= 2) {
         if (mask < size) value += shuffle_xor(thread, value, mask);
     }
     return value;
@@ -23,7 +23,7 @@ KV_INLINE float subgroup_sum(const Thread& thread, float value, u32 size) {
 template <int N>
 KV_INLINE void team_sums(const Thread& thread, u32 threads, float (&values)[N], u32 first,
                          u32 size) {
-    if (size <= Thread::SUBGROUP && (size & (size - 1)) == 0) {
+    if (size <= thread.subgroup_size() && (size & (size - 1)) == 0) {
         KV_UNROLL
         for (int n = 0; n < N; n++) values[n] = subgroup_sum(thread, values[n], size);
         return;
@@ -64,7 +64,7 @@ KV_INLINE void exchange(const Thread& thread, u32 threads, bool take_part, u32 p
 template <int N, int V>
 KV_INLINE void exchange_xor(const Thread& thread, u32 threads, u32 mask, const float (&x)[N][V],
                             float (&other)[N][V]) {
-    if (mask >= Thread::SUBGROUP)
+    if (mask >= thread.subgroup_size())
         return exchange(thread, threads, true, thread.index() ^ mask, x, other);
     KV_UNROLL
     for (int i = 0; i < N * V; i++)

@@ -12,10 +12,9 @@
 namespace kvrope {
 
 struct Thread {
-    static constexpr u32 SUBGROUP = 32;
-
     KV_INLINE u32 index() const { return threadIdx.x; }
     KV_INLINE u32 group() const { return blockIdx.x; }
+    KV_INLINE u32 subgroup_size() const { return 32; }
     KV_INLINE void sync_group() const { __syncthreads(); }
     KV_INLINE void sync_subgroup() const { __syncwarp(); }
     KV_INLINE u32 shuffle_xor(u32 value, u32 mask) const {
