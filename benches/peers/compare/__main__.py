@@ -38,6 +38,7 @@ def run(options: argparse.Namespace) -> Results:
     from session import Session  # `show` works without PyTorch
 
     session = Session(workloads, options.libraries.resolve(), options.results, options.timeout)
+    session.compile_kvrope()
     session.time_native(KVROPE)
     for library in (GGML, FLASHINFER):
         if library.lower() in options.only:

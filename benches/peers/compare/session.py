@@ -1,7 +1,9 @@
 """One run of the comparison: every library in turn, alone on the card."""
 
+import contextlib
 import itertools
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -30,6 +32,20 @@ class Session:
         self.results = Results(*worker.run(timing.describe_card))
         worker.stop()
 
+    def compile_kvrope(self) -> None:
+        """Only saves time, so a failure waits until its workload is measured."""
+        kinds = list({(w.op, w.src, w.dst, w.variant): w for w in self.workloads}.values())
+        workers = [Worker(self.timeout) for _ in range(min(len(kinds), os.cpu_count() or 1, 12))]
+        futures = [
+            worker.start(timing.compile_kvrope, kinds[first :: len(workers)], self.folder)
+            for first, worker in enumerate(workers)
+        ]
+        for worker, future in zip(workers, futures, strict=True):
+            with contextlib.suppress(WorkerError):
+                worker.finish(future)
+            worker.stop()
+        self.save("compiling kvrope")
+
     def time_native(self, library: str) -> None:
         worker = Worker(self.timeout)
         for workload in self.workloads:
@@ -43,7 +59,7 @@ class Session:
         workers = {job: Worker(self.timeout) for job in jobs}
         with tempfile.NamedTemporaryFile() as lock:
             compiling = {
-                job: worker.start(timing.compile_ahead, *job, Path(lock.name))
+                job: worker.start(timing.compile_torch, *job, Path(lock.name))
                 for job, worker in workers.items()
             }
             for (setting, workload), future in compiling.items():

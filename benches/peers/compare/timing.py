@@ -10,7 +10,7 @@ import compiled
 import layers
 import native
 from results import Measured
-from workloads import GGML, LARGE, TORCH, Workload
+from workloads import GGML, KVROPE, LARGE, TORCH, Workload
 
 REPLAYS, SAMPLES, WARM_UPS = 10, 9, 3
 
@@ -68,7 +68,14 @@ def measure(library: str, setting: str, workload: Workload, folder: Path) -> Mea
     return Measured(moved, micros, layers.sample_outputs(stack[-1]))
 
 
-def compile_ahead(setting: str, workload: Workload, lock: Path) -> None:
+def compile_kvrope(workloads: list[Workload], folder: Path) -> None:
+    """Leaves the kernels in kvrope's disk cache."""
+    handle = stream().cuda_stream
+    for workload in workloads:
+        native.prepare(folder / f"{KVROPE}.so", workload, on_card(workload, 1), handle)
+
+
+def compile_torch(setting: str, workload: Workload, lock: Path) -> None:
     stream()
     compiled.take_turns_tuning(lock)
     compiled.prepare(setting, on_card(workload, 1))()
