@@ -43,8 +43,6 @@
 //! # }
 //! ```
 
-#![allow(dead_code, unused_imports, reason = "the GPU back ends are still to come")]
-
 mod backend;
 #[cfg(feature = "bench")]
 #[doc(hidden)]

@@ -44,7 +44,7 @@ KV_INLINE void store_bytes(u64 address, const Stored& stored) {
             Words<WORDS> words;
             KV_UNROLL
             for (int i = 0; i < WORDS; i++) words.word[i] = stored.word[access * WORDS + i];
-            global<Words<WORDS>>(address)[access] = words;
+            store_words(address + access * sizeof(words), words);
         }
     }
 }
@@ -90,14 +90,15 @@ KV_INLINE void store_elements(DType dtype, u64 address, const Stored& stored) {
 }
 
 // Copies a team's bytes out of shared memory, with neighbouring threads on neighbouring words.
-template <class Word>
+template <int WORDS>
 KV_INLINE void flush(const u16* pool, u64 address, u32 bytes, u32 member, u32 team) {
+    using Word = Words<WORDS>;
     // The largest block is 34 bytes, so its four threads move at most 10 each.
     KV_UNROLL
     for (u32 round = 0; round * sizeof(Word) < 10; round++) {
         const u32 word = round * team + member;
         if (round * team * sizeof(Word) < bytes && word * sizeof(Word) < bytes) {
-            global<Word>(address)[word] = reinterpret_cast<const Word*>(pool)[word];
+            store_words(address + word * sizeof(Word), reinterpret_cast<const Word*>(pool)[word]);
         }
     }
 }
@@ -122,9 +123,9 @@ KV_INLINE void store_pooled(const Thread& thread, u32 threads, Output output,
         if (!live[n]) continue;
         const u16* from = pool + n * chunk_bytes / 2;
         if (output.word == 8) {
-            flush<Words<2>>(from, address[n] - own, bytes, member, output.team);
+            flush<2>(from, address[n] - own, bytes, member, output.team);
         } else {
-            flush<u32>(from, address[n] - own, bytes, member, output.team);
+            flush<1>(from, address[n] - own, bytes, member, output.team);
         }
     }
 }

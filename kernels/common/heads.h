@@ -150,13 +150,13 @@ class Chunks : Specs {
     KV_INLINE void rotate(const Step (&steps)[V], const i32 (&positions)[4], float magnitude) {
         float other[N][V] = {};
         const u32 apart = spec.pairs / V;
-        if (lane.partner == SHUFFLED) exchange_xor(thread, HEADS_THREADS, apart, x, other);
         if (lane.partner == SHARED) {
             const u32 partner = holds_seconds() ? thread.index() - apart : thread.index() + apart;
             const bool take_part = rotates() && thread.index() < lane.busy_threads;
             exchange(thread, HEADS_THREADS, take_part, partner, x, other);
         }
-        if (!rotates()) return;
+        // All threads must stay for a shuffle. Taking one value at a time saves registers.
+        if (!rotates() && lane.partner != SHUFFLED) return;
         KV_UNROLL
         for (int i = 0; i < V; i++) {
             if (lane.partner == ADJACENT && i >= V / 2) break;
@@ -167,7 +167,8 @@ class Chunks : Specs {
                 if (lane.partner == ADJACENT) {
                     rotate_pair(x[n][2 * i % V], x[n][2 * i % V + 1], turn);
                 } else if (!halved()) {
-                    x[n][i] = turned(x[n][i], other[n][i], own);
+                    if (lane.partner == SHUFFLED) other[n][i] = shuffle_xor(thread, x[n][i], apart);
+                    if (rotates()) x[n][i] = turned(x[n][i], other[n][i], own);
                 } else if (n % 2) {
                     rotate_pair(x[n - n % 2][i], x[n][i], turn);
                 }

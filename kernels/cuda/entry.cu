@@ -2,8 +2,9 @@
 // and KV_SPEC as the words of that family's spec, so every branch on the spec folds away.
 #include "primitives.cuh"
 
-#define KV_KERNEL(name, Args, threads)                                              \
-    extern "C" __global__ __launch_bounds__(threads, KB * 128 / threads) void name( \
+// Room for 1,024 threads on each multiprocessor, which keeps enough loads in flight.
+#define KV_KERNEL(name, Args, threads)                                          \
+    extern "C" __global__ __launch_bounds__(threads, 1024 / threads) void name( \
         const __grid_constant__ Args args)
 
 #if defined(KV_COPY)

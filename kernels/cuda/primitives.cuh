@@ -32,20 +32,35 @@ struct Thread {
     KV_INLINE void await_inputs() const {
 #if __CUDA_ARCH__ >= 900
         asm volatile("griddepcontrol.wait;" ::: "memory");
-        if (KL == 1) asm volatile("griddepcontrol.launch_dependents;");
 #endif
     }
 };
 
 KV_INLINE void let_next_kernel_start() {
 #if __CUDA_ARCH__ >= 900
-    if (KL == 0) asm volatile("griddepcontrol.launch_dependents;");
+    asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
 template <class T>
 KV_INLINE T* global(u64 address) {
     return static_cast<T*>(__cvta_global_to_generic(address));
+}
+
+// Spelled out, since the compiler often splits a store of computed words into four.
+template <int WORDS>
+KV_INLINE void store_words(u64 address, Words<WORDS> words) {
+    const u32* w = words.word;
+    if constexpr (WORDS == 4) {
+        asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(w[0]),
+                     "r"(w[1]), "r"(w[2]), "r"(w[3])
+                     : "memory");
+    } else if constexpr (WORDS == 2) {
+        asm volatile("st.global.v2.u32 [%0], {%1, %2};" ::"l"(address), "r"(w[0]), "r"(w[1])
+                     : "memory");
+    } else {
+        *global<u32>(address) = w[0];
+    }
 }
 
 KV_INLINE void raise_flag(u64 address) { *global<volatile u32>(address) = 1; }

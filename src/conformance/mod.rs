@@ -22,8 +22,8 @@ pub use read::{MAX_FILE_BYTES, MAX_LINE_BYTES, ReadError, read_cases};
 pub use suite::{large_suite, suite};
 pub use view::TensorSpec;
 
-/// Whether `KVROPE_REQUIRE`, a comma-separated list, forbids skipping `backend`.
-pub fn is_required(backend: crate::Backend) -> bool {
+/// Whether `KVROPE_REQUIRE`, a comma-separated list, forbids skipping `part`: a back end, or `nvrtc`.
+pub fn is_required(part: impl std::fmt::Display) -> bool {
     let list = std::env::var("KVROPE_REQUIRE").unwrap_or_default();
-    list.split(',').any(|name| name.trim().eq_ignore_ascii_case(&backend.to_string()))
+    list.split(',').any(|name| name.trim().eq_ignore_ascii_case(&part.to_string()))
 }

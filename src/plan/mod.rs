@@ -9,5 +9,5 @@ pub(crate) mod native;
 mod walk;
 
 pub(crate) use divisor::Divisor;
-pub(crate) use lower::{CopyJob, Job, Scatter, lower};
+pub(crate) use lower::{CopyJob, Job, lower};
 pub(crate) use walk::{Axis, MAX_AXES, SharedAxis, Walk};

@@ -72,11 +72,6 @@ impl Walk {
         self.dtype.block_len() * if self.is_dense_inside() { self.axes[0].size } else { 1 }
     }
 
-    /// Whether every run starts at a multiple of `bytes`, a power of two.
-    pub fn runs_aligned(&self, bytes: u64) -> bool {
-        self.address_bits() & (bytes - 1) == 0
-    }
-
     /// The bitwise or of all that adds up to a run's address.
     pub fn address_bits(&self) -> u64 {
         let outer = &self.axes[usize::from(self.is_dense_inside())..];

@@ -46,18 +46,10 @@ pub(super) fn version() -> (i32, i32) {
     (major, minor)
 }
 
-fn source(kernel: &Kernel) -> String {
+pub(super) fn source(kernel: &Kernel) -> String {
     let family = kernel.family().to_uppercase();
     let spec: Vec<String> = kernel.spec_words().iter().map(u32::to_string).collect();
-    let knobs = format!(
-        "#define KB {}\n#define KL {}\n",
-        crate::plan::native::knob("KB", 8),
-        crate::plan::native::knob("KL", 0)
-    );
-    format!(
-        "{knobs}#define KV_{family}\n#define KV_SPEC {}\n#include \"entry.cu\"\n",
-        spec.join(", ")
-    )
+    format!("#define KV_{family}\n#define KV_SPEC {}\n#include \"entry.cu\"\n", spec.join(", "))
 }
 
 /// The cubin that holds `kernel` as `kvrope_FAMILY`.

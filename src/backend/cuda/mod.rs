@@ -8,6 +8,8 @@ mod graph;
 mod probe;
 pub mod raw;
 mod stream;
+#[cfg(all(test, feature = "conformance"))]
+mod tests;
 
 use std::sync::Arc;
 

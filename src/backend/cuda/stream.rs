@@ -87,7 +87,7 @@ impl Stream {
         let stream = Self {
             handle,
             context,
-            dependent_launch: AtomicBool::new(crate::plan::native::knob("KD", 1) == 1),
+            dependent_launch: AtomicBool::new(true),
             info: gpu.describe()?,
             architecture: gpu.architecture()?,
             resident_threads: u64::from(processors * threads),

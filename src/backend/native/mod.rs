@@ -2,6 +2,10 @@
 //! supplies a [`Driver`].
 
 mod cache;
+#[cfg(all(test, feature = "conformance"))]
+pub(super) mod recorder;
+#[cfg(all(test, feature = "conformance"))]
+mod tests;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

@@ -63,8 +63,7 @@ fn general_spec(job: &CopyJob) -> CopySpec {
 }
 
 fn unpooled_vector_spec(job: &CopyJob) -> CopySpec {
-    let spec =
-        CopySpec { chunks: super::knob("KC", CHUNKS), gathers: 0, general: 0, ..general_spec(job) };
+    let spec = CopySpec { chunks: CHUNKS, gathers: 0, general: 0, ..general_spec(job) };
     if job.verbatim {
         return CopySpec { src: BITS32, dst: Output::direct(BITS32, true), width: 4, ..spec };
     }

@@ -4,7 +4,7 @@ use super::launch::{
     ABSENT, ADJACENT, HEADS_THREADS, HeadsSpec, LaneSpec, OWN, Output, SHARED, SHUFFLED,
     STRIDED_THREADS, UNROTATED,
 };
-use super::{Kernel, Launch, Target, best_width, chunk_alignment, heads_args, knob};
+use super::{Kernel, Launch, Target, best_width, chunk_alignment, heads_args};
 use crate::MAX_HEAD_SIZE;
 use crate::error::Result;
 use crate::op::{Heads, Lane, View};
@@ -38,7 +38,7 @@ fn chunks_for_size(op: &Heads, target: &Target) -> u32 {
     let elements = op.lanes.iter().fold(0_u64, |sum, lane| sum.saturating_add(lane.src.len()));
     let fills = |chunks: &u32| elements / (8 * u64::from(*chunks)) >= target.resident_threads / 2;
     let counts = target.chunk_counts;
-    knob("KN", counts.iter().copied().rfind(fills).unwrap_or(counts[0]))
+    counts.iter().copied().rfind(fills).unwrap_or(counts[0])
 }
 
 fn spec(op: &Heads, lane_spec: impl Fn(&Lane) -> Option<LaneSpec>) -> Option<HeadsSpec> {
@@ -87,7 +87,7 @@ fn tuned_kernel(op: &Heads, chunks: u32, target: &Target) -> Option<Kernel> {
         let with_width = |width| tuned_lane(lane, pairing, width, chunks, target);
         match best_width(dtypes, quantises) {
             8 if quantises => with_width(8),
-            8 => with_width(knob("KW", 8)).or_else(|| with_width(4)),
+            8 => with_width(8).or_else(|| with_width(4)),
             _ => with_width(4).or_else(|| with_width(8)),
         }
     })?;

@@ -7,8 +7,6 @@ mod copy;
 mod heads;
 mod heads_args;
 pub(crate) mod launch;
-#[cfg(test)]
-pub(crate) mod tests;
 mod transpose;
 
 pub(crate) use launch::{Kernel, Launch};
@@ -99,8 +97,4 @@ fn below_limit(what: &'static str, requested: u64) -> Result<u32> {
     } else {
         Ok(requested as u32)
     }
-}
-
-pub(crate) fn knob(name: &str, default: u32) -> u32 {
-    std::env::var(name).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
 }

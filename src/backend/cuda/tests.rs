@@ -1,0 +1,112 @@
+//! The kernels compile, and agree with the host on their arguments. These need NVRTC, but no GPU.
+
+use std::collections::HashSet;
+use std::fmt::Write as _;
+use std::io::Write as _;
+
+use super::compile::{cubin, source};
+use crate::backend::native::recorder::suite_kernels;
+use crate::conformance::Launch;
+use crate::plan::native::Kernel;
+use crate::plan::native::launch::{self, MIRRORED};
+use crate::{DType, plan};
+
+/// Says so if NVRTC is missing, or panics if `KVROPE_REQUIRE` names `nvrtc` or `cuda`.
+fn has_nvrtc() -> bool {
+    let Err(error) = super::probe::require_nvrtc() else { return true };
+    assert!(!["nvrtc", "cuda"].into_iter().any(crate::conformance::is_required), "{error}");
+    // The harness captures `eprintln!`, but not the stream itself.
+    writeln!(std::io::stderr(), "SKIPPED compiling the CUDA kernels: {error}").unwrap();
+    false
+}
+
+/// Each choice that makes a kernel's code differ.
+fn traits(kernel: &Kernel) -> Vec<(&'static str, u32)> {
+    let output = |output: launch::Output| {
+        [("output", output.dtype), ("dense", output.dense), ("word", output.word)]
+    };
+    match *kernel {
+        Kernel::Copy(spec) => [("src", spec.src), ("rows", spec.rows), ("width", spec.width)]
+            .into_iter()
+            .chain([("gathers", spec.gathers), ("general", spec.general)])
+            .chain(output(spec.dst))
+            .collect(),
+        Kernel::Transpose(spec) => {
+            vec![("src", spec.src), ("dst", spec.dst), ("width", spec.width)]
+        }
+        Kernel::Heads(spec) | Kernel::Strided(spec) => {
+            let lanes = spec.lanes.into_iter().flat_map(|lane| {
+                [("src", lane.src), ("weight", lane.weight), ("norm", lane.norm)]
+                    .into_iter()
+                    .chain([("hadamard", lane.hadamard.div_ceil(256)), ("partner", lane.partner)])
+                    .chain([("width", lane.width), ("chunks", lane.chunks)])
+                    .chain([lane.out, lane.cache].into_iter().flat_map(output))
+            });
+            let own = [("rows", spec.rows), ("shifts", spec.shifts), ("sections", spec.sections)];
+            lanes.chain(own).collect()
+        }
+    }
+}
+
+/// Compiles those of the generated suite's kernels that show each family a new trait.
+fn every_variant_compiles_for(architecture: u32) {
+    if !has_nvrtc() {
+        return;
+    }
+    let mut seen = HashSet::new();
+    for (recipe, [kernels]) in suite_kernels([Launch::Direct]) {
+        for kernel in kernels {
+            let known = seen.len();
+            seen.extend(traits(&kernel).into_iter().map(|choice| (kernel.family(), choice)));
+            if seen.len() > known {
+                let built = cubin(&source(&kernel), architecture);
+                let image = built.unwrap_or_else(|error| panic!("{}: {error}", recipe.name()));
+                assert!(image.starts_with(b"\x7fELF"), "{kernel} gave no cubin");
+            }
+        }
+    }
+    for dtype in DType::ALL.iter().filter(|dtype| dtype.is_block() || dtype.is_fp8()) {
+        for family in ["copy", "heads", "strided"] {
+            assert!(seen.contains(&(family, ("output", *dtype as u32))), "no {family} to {dtype}");
+        }
+    }
+}
+
+#[test]
+fn every_variant_compiles_for_turing() {
+    every_variant_compiles_for(75);
+}
+
+#[test]
+fn every_variant_compiles_for_hopper() {
+    every_variant_compiles_for(90);
+}
+
+#[test]
+fn the_header_agrees_with_the_host() {
+    if !has_nvrtc() {
+        return;
+    }
+    macro_rules! named {
+        ($($name:ident),*) => { [$((stringify!($name).to_owned(), launch::$name as usize)),*] };
+    }
+    let mut facts = vec![("MAX_AXES".to_owned(), plan::MAX_AXES)];
+    facts.extend(named![COPY_THREADS, HEADS_THREADS, STRIDED_THREADS, TRANSPOSE_THREADS]);
+    facts.extend(named![TRANSPOSE_TILE, BITS8, BITS16, BITS32, ABSENT]);
+    facts.extend(named![UNROTATED, ADJACENT, OWN, SHUFFLED, SHARED]);
+    facts.extend(DType::ALL.iter().map(|&dtype| (dtype.name().to_uppercase(), dtype as usize)));
+    for (name, size, fields) in MIRRORED {
+        facts.push((format!("sizeof({name})"), *size));
+        facts.extend(fields.iter().map(|(field, at)| (format!("OFFSET({name}, {field})"), *at)));
+    }
+    let mut program = String::from(
+        "#include \"launch.h\"\nusing namespace kvrope;\n\
+         #define OFFSET(type, field) __INTADDR__(&static_cast<type*>(nullptr)->field)\n",
+    );
+    for (expression, value) in facts {
+        writeln!(program, "static_assert({expression} == {value}, \"{expression}\");").unwrap();
+    }
+    cubin(&program, 90).unwrap_or_else(|error| panic!("{error}"));
+    let wrong = program + "static_assert(OFFSET(View, head) == 0);";
+    assert!(cubin(&wrong, 90).is_err(), "a wrong offset compiles");
+}

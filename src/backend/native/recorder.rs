@@ -1,0 +1,123 @@
+//! A driver with no device behind it, which notes what it is asked to do.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use pollster::block_on;
+
+use super::{Driver, Native};
+use crate::conformance::{self, Recipe};
+use crate::error::Result;
+use crate::plan::native::{Kernel, Launch, Target};
+use crate::{Backend, Device, DeviceInfo};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "noting a launch must not allocate")]
+pub(crate) enum Event {
+    Memory,
+    Transfer,
+    Wait,
+    Load,
+    Launch(Kernel),
+}
+
+pub(crate) struct Recorder {
+    info: DeviceInfo,
+    next_address: Mutex<u64>,
+    events: Mutex<Vec<Event>>,
+}
+
+impl Recorder {
+    /// A device whose memory reads as zeros, and which small cases fill.
+    pub fn open() -> (Device, Arc<Self>) {
+        let info = DeviceInfo { backend: Backend::Cuda, ..crate::backend::cpu::info() };
+        let events = Mutex::new(Vec::with_capacity(1024));
+        let engine = Native::open(Self { info, next_address: Mutex::new(256), events });
+        let device = Device::new(engine.unwrap());
+        let recorder = Arc::clone(&device.engine_as::<Native<Self>>(Backend::Cuda).unwrap().driver);
+        (device, recorder)
+    }
+
+    pub fn events(&self) -> MutexGuard<'_, Vec<Event>> {
+        self.events.lock().unwrap()
+    }
+
+    /// The kernels launched since the last call.
+    pub fn take_kernels(&self) -> Vec<Kernel> {
+        let launched = |event| if let Event::Launch(kernel) = event { Some(kernel) } else { None };
+        self.events().drain(..).filter_map(launched).collect()
+    }
+
+    fn note(&self, event: Event) -> Result<()> {
+        self.events().push(event);
+        Ok(())
+    }
+}
+
+/// Each of the generated suite's cases, with the kernels that it launches through each entry point.
+pub(crate) fn suite_kernels<const N: usize>(
+    entries: [conformance::Launch; N],
+) -> impl Iterator<Item = (Recipe, [Vec<Kernel>; N])> {
+    let (device, recorder) = Recorder::open();
+    conformance::suite(0).into_iter().map(move |recipe| {
+        let case = block_on(recipe.case(Backend::Cuda)).unwrap();
+        let kernels = entries.map(|entry| {
+            block_on(case.execute(&device, entry)).unwrap();
+            recorder.take_kernels()
+        });
+        (recipe, kernels)
+    })
+}
+
+impl Driver for Recorder {
+    type Function = ();
+
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn target(&self) -> Target {
+        Target { subgroup: 32, resident_threads: 512, chunk_counts: &[1, 2, 4], fault: 0 }
+    }
+
+    fn allocate(&self, len: u64) -> Result<u64> {
+        let mut next = self.next_address.lock().unwrap();
+        let address = *next;
+        *next += len.next_multiple_of(256);
+        self.note(Event::Memory).map(|()| address)
+    }
+
+    fn free(&self, _: u64) {
+        self.events().push(Event::Memory);
+    }
+
+    fn write(&self, _: u64, _: &[u8]) -> Result<()> {
+        self.note(Event::Transfer)
+    }
+
+    fn read(&self, _: u64, _: &mut [u8]) -> Result<()> {
+        self.note(Event::Transfer)
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        self.note(Event::Wait)
+    }
+
+    fn load(&self, _: &Kernel) -> Result<()> {
+        self.note(Event::Load)
+    }
+
+    fn launch(&self, (): (), launch: &Launch) -> Result<()> {
+        assert!(launch.groups > 0 && launch.kernel.shared_bytes(32) <= 48 << 10, "{launch:?}");
+        self.note(Event::Launch(launch.kernel))
+    }
+
+    #[cfg(feature = "bench")]
+    fn copy(&self, _: u64, _: u64, _: u64) -> Result<()> {
+        self.note(Event::Transfer)
+    }
+
+    #[cfg(feature = "bench")]
+    fn time(&self, _: &dyn Fn() -> Result<()>, _: u32, _: u32) -> Result<Vec<f64>> {
+        unreachable!("a recorder has no clock")
+    }
+}

@@ -1,0 +1,91 @@
+//! What the planner asks of a driver, seen without a GPU.
+
+use std::collections::BTreeSet;
+
+use super::recorder::{Event, Recorder, suite_kernels};
+use crate::conformance::Launch::{Bound, Direct};
+use crate::plan::native::Kernel;
+use crate::{AppendKv, Cpy, DType, Device, Result, Rope, RopeMode, Stages, Tensor};
+
+#[test]
+fn the_suite_reaches_every_variant_and_a_fused_call_is_one_launch() {
+    let mut reached = BTreeSet::new();
+    for (recipe, [direct, bound]) in suite_kernels([Direct, Bound]) {
+        let name = recipe.name();
+        assert_eq!(direct, bound, "{name} falls back to another kernel once it is prepared");
+        let is_fused = ["rope", "append_kv", "shift"].iter().any(|op| name.starts_with(op));
+        assert!(!is_fused || direct.len() <= 1, "{name} takes {} launches", direct.len());
+        for kernel in direct {
+            let words = kernel.to_string();
+            reached.extend(words.split(' ').map(|word| format!("{} {word}", kernel.family())));
+        }
+    }
+    for (family, features) in [
+        ("copy", "width=1 width=4 width=8"),
+        ("transpose", "width=1 width=4"),
+        ("heads", "width=4 width=8 partner=none partner=adjacent partner=own"),
+        ("heads", "partner=shuffled partner=shared"),
+        ("strided", "chunks=1 chunks=8"),
+    ] {
+        for feature in features.split(' ') {
+            assert!(reached.contains(&format!("{family} {feature}")), "no {family} {feature}");
+        }
+    }
+}
+
+/// Gives `body` a layer's write of `tokens` tokens from packed Q, K and V.
+fn with_layer<T>(
+    device: &Device,
+    tokens: u64,
+    body: impl FnOnce(&AppendKv<'_, 'static>) -> Result<T>,
+) -> Result<T> {
+    let qkv = device.zeros(DType::Bf16, &[tokens, 48, 128])?;
+    let (q, k, v) = (qkv.narrow(1, 0, 32)?, qkv.narrow(1, 32, 8)?, qkv.narrow(1, 40, 8)?);
+    let pages = device.zeros(DType::Q8_0, &[2, 16, 8, 128])?;
+    let (k_cache, v_cache) = (pages.narrow(0, 0, 1)?, pages.narrow(0, 1, 1)?);
+    let (at, weight) = (device.zeros(DType::I32, &[tokens])?, device.zeros(DType::F32, &[128])?);
+    let rope = device.rope(&Rope::new(RopeMode::Neox, 128, 1e4))?;
+    let stages = Stages::new().norm(1e-6).norm_weight(&weight).hadamard(64);
+    let op = AppendKv::new(&k, &k_cache, &at).rope(&at, &rope).key_stages(stages);
+    body(&op.queries(&q, &q).values(&v, &v_cache))
+}
+
+#[test]
+fn a_prepared_call_is_one_launch_and_nothing_else() -> Result<()> {
+    let (device, recorder) = Recorder::open();
+    let prepared = with_layer(&device, 1, |op| device.prepare(op))?;
+    for tokens in [1, 7, 512, 70_000] {
+        with_layer(&device, tokens, |op| {
+            let bound = prepared.bind(op)?;
+            recorder.events().clear();
+            let heap = allocation_counter::measure(|| {
+                prepared.run(op).unwrap();
+                bound.launch().unwrap();
+            });
+            assert_eq!(heap.count_total, 0, "{tokens} tokens");
+            let events = recorder.events().clone();
+            let is_tuned = |event: &Event| matches!(event, Event::Launch(Kernel::Heads(_)));
+            assert!(events.len() == 2 && events.iter().all(is_tuned), "{events:?}");
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+#[test]
+fn copies_get_the_widest_kernel_that_their_layout_allows() -> Result<()> {
+    let (device, recorder) = Recorder::open();
+    let planned = |src: &Tensor<'static>, dtype| {
+        device.run(&Cpy::new(src, &device.zeros(dtype, src.shape())?))?;
+        Ok::<_, crate::Error>(Vec::from_iter(recorder.take_kernels().iter().map(Kernel::to_string)))
+    };
+    let matrix = device.zeros(DType::F32, &[512, 512])?;
+    assert_eq!(planned(&matrix, DType::F32)?, ["copy width=4 bits->bits"]);
+    assert_eq!(planned(&matrix, DType::Q4_0)?, ["copy width=8 f32->q4_0"]);
+    assert_eq!(planned(&matrix.narrow(1, 4, 64)?, DType::F16)?, ["copy width=4 f32->f16"]);
+    assert_eq!(planned(&matrix.narrow(1, 1, 64)?, DType::F16)?, ["copy width=1 f32->f16"]);
+    assert_eq!(planned(&matrix.permute(&[1, 0])?, DType::F16)?, ["transpose width=4 f32->f16"]);
+    let ragged = matrix.reshape(&[512 * 512])?.narrow(0, 0, 100_001)?;
+    assert_eq!(planned(&ragged, DType::F16)?, ["copy width=4 f32->f16", "copy width=1 f32->f16"]);
+    Ok(())
+}

@@ -1,0 +1,185 @@
+//! An engine's own CUDA streams, memory and graphs. These need an NVIDIA GPU.
+#![expect(unsafe_code, reason = "raw handles and graphs are unsafe to adopt")]
+
+mod common;
+
+use std::sync::Arc;
+
+use kvrope::cudarc019::cudarc::driver::{CudaContext, CudaStream, DevicePtr};
+use kvrope::{
+    AppendKv, Backend, Buffer, Cpy, DType, Device, Error, Layout, Rope, RopeMode, RopeTable,
+    Tensor, cuda, cudarc019,
+};
+
+type Outcome = Result<(), Box<dyn std::error::Error>>;
+
+const SLOTS: u64 = 8;
+const HEAD: u64 = 64;
+/// Each step's position and slot.
+const STEPS: [(i32, i32); 4] = [(5, 2), (1_000_000, 7), (9, -1), (77, 0)];
+
+fn new_stream() -> Option<Arc<CudaStream>> {
+    common::open(Backend::Cuda)?;
+    Some(CudaContext::new(0).unwrap().new_stream().unwrap())
+}
+
+fn view<'m>(buffer: Buffer<'m>, dtype: DType, shape: &[u64]) -> Tensor<'m> {
+    Tensor::new(buffer, Layout::contiguous(dtype, shape).unwrap()).unwrap()
+}
+
+/// One token's operands, which stay where they are from step to step.
+struct Decoder {
+    k: Tensor<'static>,
+    cache: Tensor<'static>,
+    position: Tensor<'static>,
+    slot: Tensor<'static>,
+    rope: RopeTable,
+}
+
+impl Decoder {
+    fn new(device: &Device) -> kvrope::Result<Self> {
+        let keys = Vec::from_iter((0..HEAD).map(|n| (n as f32).cos()));
+        Ok(Self {
+            k: device.tensor(&keys, &[1, 1, HEAD])?,
+            cache: device.zeros(DType::F32, &[SLOTS, 1, HEAD])?,
+            position: device.zeros(DType::I32, &[1])?,
+            slot: device.zeros(DType::I32, &[1])?,
+            rope: device.rope(&Rope::new(RopeMode::Neox, HEAD as u32, 1e4))?,
+        })
+    }
+
+    fn op(&self) -> AppendKv<'_, 'static> {
+        AppendKv::new(&self.k, &self.cache, &self.slot).rope(&self.position, &self.rope)
+    }
+
+    fn decode(&self, mut launch: impl FnMut() -> kvrope::Result<()>) -> kvrope::Result<Vec<f32>> {
+        for (position, slot) in STEPS {
+            self.position.buffer().write(0, &[position])?;
+            self.slot.buffer().write(0, &[slot])?;
+            launch()?;
+        }
+        self.cache.to_vec()
+    }
+}
+
+fn assert_decoded(found: &[f32]) {
+    let cpu = Device::cpu();
+    let reference = Decoder::new(&cpu).unwrap();
+    let expected = reference.decode(|| cpu.run(&reference.op())).unwrap();
+    let close = expected.iter().zip(found).filter(|(a, b)| (*a - *b).abs() <= 4e-6);
+    assert_eq!(close.count(), expected.len(), "{found:?}");
+}
+
+#[test]
+fn a_replay_sees_new_positions_and_slots() -> Outcome {
+    let Some(device) = common::open(Backend::Cuda) else { return Ok(()) };
+    for dependent in [true, false] {
+        cuda::set_dependent_launch(&device, dependent)?;
+        let decoder = Decoder::new(&device)?;
+        let prepared = device.prepare(&decoder.op())?;
+        // SAFETY: the decoder outlives the graph, and the capture only launches.
+        let mut graph = unsafe { cuda::Graph::capture(&device, || prepared.run(&decoder.op())) }?;
+        assert!(decoder.cache.to_vec::<f32>()?.iter().all(|x| *x == 0.0), "capturing ran the call");
+        assert_decoded(&decoder.decode(|| graph.launch())?);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_failed_capture_leaves_the_stream_usable() -> Outcome {
+    let Some(device) = common::open(Backend::Cuda) else { return Ok(()) };
+    let decoder = Decoder::new(&device)?;
+    let mismatched = || device.run(&Cpy::new(&decoder.k, &decoder.cache));
+    // SAFETY: nothing is launched.
+    assert!(matches!(
+        unsafe { cuda::Graph::capture(&device, mismatched) },
+        Err(Error::Shape { .. })
+    ));
+    assert_decoded(&decoder.decode(|| device.run(&decoder.op()))?);
+    Ok(())
+}
+
+#[test]
+fn a_prepared_call_allocates_nothing() -> Outcome {
+    let Some(device) = common::open(Backend::Cuda) else { return Ok(()) };
+    let decoder = Decoder::new(&device)?;
+    let prepared = device.prepare(&decoder.op())?;
+    let bound = prepared.bind(&decoder.op())?;
+    let heap = allocation_counter::measure(|| {
+        prepared.run(&decoder.op()).unwrap();
+        bound.launch().unwrap();
+    });
+    assert_eq!(heap.count_total, 0);
+    Ok(())
+}
+
+#[test]
+fn slices_are_used_in_place_and_may_be_dropped_in_flight() -> Outcome {
+    const LEN: u64 = 1 << 20;
+    let Some(stream) = new_stream() else { return Ok(()) };
+    let device = cudarc019::adopt_stream(&stream)?;
+    let mut rows = stream.alloc_zeros::<i32>(16 * LEN as usize)?;
+    for row in 0..16 {
+        let values = stream.clone_htod(&vec![row as f32 + 1.5; LEN as usize])?;
+        let src = view(cudarc019::borrow(&device, &values)?, DType::F32, &[LEN]);
+        let dst = view(cudarc019::borrow_mut(&device, &mut rows)?, DType::I32, &[16, LEN]);
+        device.run(&Cpy::new(&src, &dst.narrow(0, row, 1)?))?;
+    }
+    let expected = (1..=16).flat_map(|value| std::iter::repeat_n(value, LEN as usize));
+    assert!(stream.clone_dtoh(&rows)?.into_iter().eq(expected));
+    Ok(())
+}
+
+#[test]
+fn a_slice_is_refused_on_another_stream_and_as_a_shared_output() -> Outcome {
+    let Some(stream) = new_stream() else { return Ok(()) };
+    let device = cudarc019::adopt_stream(&stream)?;
+    let foreign = stream.context().new_stream()?.alloc_zeros::<f32>(4)?;
+    assert!(matches!(cudarc019::borrow(&device, &foreign), Err(Error::WrongDevice { .. })));
+    let shared = stream.alloc_zeros::<f32>(4)?;
+    let dst = view(cudarc019::borrow(&device, &shared)?, DType::F32, &[4]);
+    let refusal = device.run(&Cpy::new(&device.zeros(DType::F32, &[4])?, &dst));
+    assert!(matches!(refusal, Err(Error::ReadOnly { .. })), "{refusal:?}");
+    Ok(())
+}
+
+#[test]
+fn a_raw_stream_and_pointers_are_adopted() -> Outcome {
+    let Some(stream) = new_stream() else { return Ok(()) };
+    let memory = stream.clone_htod(&[1.5_f32, -2.5, 0.0, 0.0])?;
+    let (address, _in_use) = memory.device_ptr(&stream);
+    // SAFETY: the stream and the memory outlive the device, and nothing else uses them meanwhile.
+    let (device, buffer) = unsafe {
+        let device = cuda::adopt_stream(stream.cu_stream().cast())?;
+        (device.clone(), cuda::adopt_memory(&device, address, 16)?)
+    };
+    assert_eq!(
+        (cuda::stream(&device)?, cuda::address(&buffer)?),
+        (stream.cu_stream().cast(), address)
+    );
+    let halves = view(buffer, DType::F32, &[2, 2]);
+    device.run(&Cpy::new(&halves.narrow(0, 0, 1)?, &halves.narrow(0, 1, 1)?))?;
+    assert_eq!(stream.clone_dtoh(&memory)?, [1.5, -2.5, 1.5, -2.5]);
+    Ok(())
+}
+
+#[test]
+fn each_rank_works_on_a_stream_and_thread_of_its_own() {
+    let Some(streams) = (0..4).map(|_| new_stream()).collect::<Option<Vec<_>>>() else { return };
+    std::thread::scope(|scope| {
+        for stream in &streams {
+            scope.spawn(|| {
+                let device = cudarc019::adopt_stream(stream).unwrap();
+                let decoder = Decoder::new(&device).unwrap();
+                assert_decoded(&decoder.decode(|| device.run(&decoder.op())).unwrap());
+            });
+        }
+    });
+}
+
+#[test]
+fn other_back_ends_have_no_cuda_handles() {
+    let cpu = Device::cpu();
+    assert!(matches!(cuda::stream(&cpu), Err(Error::WrongBackend { .. })));
+    assert!(matches!(cuda::address(&cpu.allocate(4).unwrap()), Err(Error::WrongBackend { .. })));
+}
