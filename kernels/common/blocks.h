@@ -79,8 +79,22 @@ KV_INLINE float first_best(const Thread& thread, const float (&x)[8], float star
     KV_UNROLL
     for (u32 mask = 1; mask < BLOCK_TEAM; mask *= 2) {
         const float other = shuffle_xor(thread, best, mask);
-        const bool take = thread.index() & mask ? !beats(best, other) : beats(other, best);
-        best = take ? other : best;
+        const float earlier = thread.index() & mask ? other : best;
+        const float later = thread.index() & mask ? best : other;
+        best = beats(later, earlier) ? later : earlier;
+    }
+    return best;
+}
+
+// The block's greatest `measure`, where a zero's sign doesn't matter.
+template <class Measure>
+KV_INLINE float greatest(const Thread& thread, const float (&x)[8], Measure measure) {
+    float best = measure(x[0]);
+    KV_UNROLL
+    for (int i = 1; i < 8; i++) best = larger(best, measure(x[i]));
+    KV_UNROLL
+    for (u32 mask = 1; mask < BLOCK_TEAM; mask *= 2) {
+        best = larger(best, shuffle_xor(thread, best, mask));
     }
     return best;
 }
@@ -97,13 +111,7 @@ KV_INLINE u32 capped(u32 code, u32 largest) { return code < largest ? code : lar
 // Each of these gives the eight codes, and returns the block's header.
 
 KV_INLINE u32 quantise_bytes(const Thread& thread, const float (&x)[8], u32 (&codes)[8]) {
-    float peak = 0.0f;
-    KV_UNROLL
-    for (int i = 0; i < 8; i++) peak = larger(peak, magnitude(x[i]));
-    KV_UNROLL
-    for (u32 mask = 1; mask < BLOCK_TEAM; mask *= 2) {
-        peak = larger(peak, shuffle_xor(thread, peak, mask));
-    }
+    const float peak = greatest(thread, x, [](float value) { return magnitude(value); });
     const float d = peak / 127.0f, r = reciprocal_or_zero(d);
     KV_UNROLL
     for (int i = 0; i < 8; i++) {
@@ -127,12 +135,12 @@ KV_INLINE u32 quantise_centred(const Thread& thread, DType dtype, const float (&
 KV_INLINE u32 quantise_range(const Thread& thread, DType dtype, const float (&x)[8],
                              u32 (&codes)[8]) {
     const float lo = first_best(thread, x, x[0], [](float a, float b) { return a < b; });
-    const float hi = first_best(thread, x, x[0], [](float a, float b) { return a > b; });
-    const float d = (hi - lo) / float(largest_code(dtype)), r = reciprocal_or_zero(d);
+    const float hi = greatest(thread, x, [](float value) { return value; });
+    // Among zeros, `hi` may be one whose sign differs from the first's.
+    const float d = magnitude(hi - lo) / float(largest_code(dtype)), r = reciprocal_or_zero(d);
+    // No finite product is half a step past the largest code, so none needs capping.
     KV_UNROLL
-    for (int i = 0; i < 8; i++) {
-        codes[i] = capped(round_to_zero((x[i] - lo) * r + 0.5f), largest_code(dtype));
-    }
+    for (int i = 0; i < 8; i++) codes[i] = round_to_zero((x[i] - lo) * r + 0.5f);
     return pack_f16(d, lo);
 }
 
@@ -161,8 +169,8 @@ KV_INLINE Stored quantise(const Thread& thread, DType dtype, const float (&x)[8]
                           : dtype == IQ4_NL    ? quantise_levels(thread, x, codes)
                           : has_minimum(dtype) ? quantise_range(thread, dtype, x, codes)
                                                : quantise_centred(thread, dtype, x, codes);
-    u32 low = codes[0] | codes[1] << 8 | codes[2] << 16 | codes[3] << 24;
-    u32 high = codes[4] | codes[5] << 8 | codes[6] << 16 | codes[7] << 24;
+    u32 low = codes[0] + (codes[1] << 8) + (codes[2] << 16) + (codes[3] << 24);
+    u32 high = codes[4] + (codes[5] << 8) + (codes[6] << 16) + (codes[7] << 24);
     if (has_fifth_bit(dtype)) {
         // The product gathers bits 0, 8, 16, 24 and then 4, 12, 20, 28 in its top byte.
         stored.word[FIFTH_BITS] =

@@ -29,16 +29,17 @@ KV_INLINE void copy(const Thread& thread, const CopySpec spec, const CopyArgs& a
     for (int n = 0; n < N; n++) live[n] = first + n * COPY_THREADS < args.chunks;
     if (!spec.gathers) find(args.src, spec.src, src);
     if (spec.rows != ABSENT) find(args.rows, spec.rows, index);
-    find(args.dst, spec.dst.dtype, dst);
     thread.await_inputs();
 
     Stored stored[N] = {};
-    i64 row[N] = {};
+    i64 row[N];
     KV_UNROLL
     for (int n = 0; n < N; n++) {
-        if (live[n] && spec.rows != ABSENT) row[n] = load_row(spec.rows, index[n]);
+        row[n] = live[n] && spec.rows != ABSENT ? load_row(spec.rows, index[n]) : -1;
         if (live[n] && !spec.gathers) stored[n] = load<V>(spec.src, src[n], column);
     }
+    // While the loads are in flight, in the registers that their addresses had.
+    find(args.dst, spec.dst.dtype, dst);
     KV_UNROLL
     for (int n = 0; n < N; n++) {
         float x[V];
@@ -54,7 +55,7 @@ KV_INLINE void copy(const Thread& thread, const CopySpec spec, const CopyArgs& a
         }
         stored[n] = encode(thread, spec.dst.dtype, x, args.dst_reciprocal);
         if (spec.rows != ABSENT) {
-            live[n] = live[n] && check_row(row[n], args.row_limit, args.fault);
+            live[n] = check_row(row[n], args.row_limit, args.fault);
             dst[n] += row[n] * args.row_stride;
         }
     }

@@ -155,8 +155,7 @@ class Chunks : Specs {
             const bool take_part = rotates() && thread.index() < lane.busy_threads;
             exchange(thread, HEADS_THREADS, take_part, partner, x, other);
         }
-        // All threads must stay for a shuffle. Taking one value at a time saves registers.
-        if (!rotates() && lane.partner != SHUFFLED) return;
+        // Threads outside the span go along. A branch would keep every value in a register at once.
         KV_UNROLL
         for (int i = 0; i < V; i++) {
             if (lane.partner == ADJACENT && i >= V / 2) break;
@@ -164,11 +163,12 @@ class Chunks : Specs {
             const Turn own = {turn.cosine, holds_seconds() ? turn.sine : -turn.sine};
             KV_UNROLL
             for (int n = 0; n < N; n++) {
+                if (lane.partner == SHUFFLED) other[n][i] = shuffle_xor(thread, x[n][i], apart);
+                if (!rotates()) continue;
                 if (lane.partner == ADJACENT) {
                     rotate_pair(x[n][2 * i % V], x[n][2 * i % V + 1], turn);
                 } else if (!halved()) {
-                    if (lane.partner == SHUFFLED) other[n][i] = shuffle_xor(thread, x[n][i], apart);
-                    if (rotates()) x[n][i] = turned(x[n][i], other[n][i], own);
+                    x[n][i] = turned(x[n][i], other[n][i], own);
                 } else if (n % 2) {
                     rotate_pair(x[n - n % 2][i], x[n][i], turn);
                 }
