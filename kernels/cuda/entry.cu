@@ -2,9 +2,10 @@
 // and KV_SPEC as the words of that family's spec, so every branch on the spec folds away.
 #include "primitives.cuh"
 
-// Room for 1,024 threads on each multiprocessor, which keeps enough loads in flight.
+// 768 threads on each multiprocessor keep enough loads in flight, and leave the quantisers enough
+// registers not to spill.
 #define KV_KERNEL(name, Args, threads)                                          \
-    extern "C" __global__ __launch_bounds__(threads, 1024 / threads) void name( \
+    extern "C" __global__ __launch_bounds__(threads, 768 / threads) void name( \
         const __grid_constant__ Args args)
 
 #if defined(KV_COPY)

@@ -63,11 +63,13 @@ fn general_spec(job: &CopyJob) -> CopySpec {
 }
 
 fn unpooled_vector_spec(job: &CopyJob) -> CopySpec {
-    let spec = CopySpec { chunks: CHUNKS, gathers: 0, general: 0, ..general_spec(job) };
+    let spec = CopySpec { gathers: 0, general: 0, ..general_spec(job) };
     if job.verbatim {
-        return CopySpec { src: BITS32, dst: Output::direct(BITS32, true), width: 4, ..spec };
+        // With no arithmetic to hide and 16 bytes on both sides, shorter threads are faster.
+        let dst = Output::direct(BITS32, true);
+        return CopySpec { src: BITS32, dst, width: 4, chunks: CHUNKS / 2, ..spec };
     }
-    CopySpec { width: vector_elements(job), ..spec }
+    CopySpec { chunks: CHUNKS, width: vector_elements(job), ..spec }
 }
 
 /// The job's elements in one chunk of the vector kernel.

@@ -14,6 +14,9 @@ use crate::tensor::BLOCK;
 /// Elements that a group of the strided family covers in one pass.
 pub(super) const SWEEP: u64 = STRIDED_THREADS as u64 * 8;
 
+/// The bytes that memory is written in.
+const SECTOR: u64 = 32;
+
 pub(super) fn plan(
     op: &Heads,
     target: &Target,
@@ -33,12 +36,21 @@ pub(super) fn kernels(op: &Heads, target: &Target) -> impl Iterator<Item = Kerne
 }
 
 /// More chunks a thread share more angles and keep more loads in flight, but lengthen each thread.
-/// That pays only while there are enough threads to fill the device.
+/// Among floats that pays once every multiprocessor has a sub-group. Quantising makes a thread so
+/// long that it pays only when the device is nearly full.
 fn chunks_for_size(op: &Heads, target: &Target) -> u32 {
     let elements = op.lanes.iter().fold(0_u64, |sum, lane| sum.saturating_add(lane.src.len()));
-    let fills = |chunks: &u32| elements / (8 * u64::from(*chunks)) >= target.resident_threads / 2;
+    let quantises = op.lanes.iter().any(quantises);
+    let pays = |&chunks: &u32| {
+        let sixty_fourths = if quantises { 4 * chunks * chunks } else { 1 };
+        elements / u64::from(8 * chunks) >= target.resident_threads * u64::from(sixty_fourths) / 64
+    };
     let counts = target.chunk_counts;
-    counts.iter().copied().rfind(fills).unwrap_or(counts[0])
+    counts.iter().copied().rfind(pays).unwrap_or(counts[0])
+}
+
+fn quantises(lane: &Lane) -> bool {
+    lane.outputs().any(|view| view.dtype.is_block())
 }
 
 fn spec(op: &Heads, lane_spec: impl Fn(&Lane) -> Option<LaneSpec>) -> Option<HeadsSpec> {
@@ -82,7 +94,7 @@ fn tuned_kernel(op: &Heads, chunks: u32, target: &Target) -> Option<Kernel> {
     let pairing = op.rotation.as_ref().map(|rotation| rotation.pairing);
     let mut spec = spec(op, |lane| {
         let pairing = pairing.filter(|_| lane.rotates);
-        let quantises = lane.outputs().any(|view| view.dtype.is_block());
+        let quantises = quantises(lane);
         let dtypes = lane.outputs().chain([&lane.src]).map(|view| view.dtype);
         let with_width = |width| tuned_lane(lane, pairing, width, chunks, target);
         match best_width(dtypes, quantises) {
@@ -117,6 +129,9 @@ fn tuned_lane(
     }
     let parts = if spec.partner == OWN { 2 } else { 1 };
     let team = spec.head_size / width / parts;
+    // Where a head's halves share a memory sector, their two stores should follow each other closely.
+    let splits_sector = |view: &View| !view.dtype.bytes(head_size / 2).is_multiple_of(SECTOR);
+    let chunks = if parts == 2 && lane.outputs().any(splits_sector) { parts } else { chunks };
     // A lane with few heads would only leave registers empty.
     if lane.rotates || lane.cache.is_some() {
         let useful = lane.src.shape[2].clamp(1, 64).next_power_of_two() as u32 * parts;
@@ -153,7 +168,7 @@ fn partner(lane: &Lane, spec: &LaneSpec, pairing: Pairing, target: &Target) -> O
         && (offset | head_size).is_multiple_of(2 * pairs);
     // Blocks are pooled along whole heads, and a Hadamard run must not straddle the two halves.
     let halves = 2 * pairs == head_size
-        && !lane.outputs().any(|view| view.dtype.is_block())
+        && !quantises(lane)
         && lane.hadamard.is_none_or(|n| n == head_size || pairs.is_multiple_of(n));
     Some(match (halves, shuffles) {
         (true, true) if spec.chunks == 1 => SHUFFLED,
