@@ -20,27 +20,7 @@
 //! # Example
 //!
 //! ```
-//! use kvrope::{AppendKv, DType, Device, Rope, RopeMode};
-//!
-//! # fn main() -> kvrope::Result<()> {
-//! let device = Device::best()?;
-//! let rope = device.rope(&Rope::new(RopeMode::Neox, 64, 10_000.0))?;
-//!
-//! // One token with four query heads, one key head and one value head, packed.
-//! let qkv = device.tensor(&[0.5_f32; 6 * 64], &[1, 6, 64])?;
-//! let (q, k, v) = (qkv.narrow(1, 0, 4)?, qkv.narrow(1, 4, 1)?, qkv.narrow(1, 5, 1)?);
-//! let k_cache = device.zeros(DType::Q8_0, &[16, 1, 64])?;
-//! let v_cache = device.zeros(DType::F16, &[16, 1, 64])?;
-//! let (positions, slots) = (device.tensor(&[1_000_000], &[1])?, device.tensor(&[3], &[1])?);
-//!
-//! let layer = AppendKv::new(&k, &k_cache, &slots)
-//!     .rope(&positions, &rope)
-//!     .queries(&q, &q)
-//!     .values(&v, &v_cache);
-//! device.run(&layer)?;
-//! assert_eq!(v_cache.narrow(0, 3, 1)?.to_vec::<f32>()?, [0.5; 64]);
-//! # Ok(())
-//! # }
+#![doc = include_str!("../examples/first_use.rs")]
 //! ```
 
 mod backend;
@@ -68,3 +48,10 @@ pub use op::{
 };
 pub use rope::{ConfigError, HfConfig, Rope, RopeMode, RopeTable};
 pub use tensor::{Buffer, DType, Element, Layout, Tensor};
+
+/// Runs the manual's examples as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/engines.md")]
+#[doc = include_str!("../docs/from-ggml.md")]
+mod manual {}

@@ -4,7 +4,7 @@
 
 // 768 threads on each multiprocessor keep enough loads in flight, and leave the quantisers enough
 // registers not to spill.
-#define KV_KERNEL(name, Args, threads)                                          \
+#define KV_KERNEL(name, Args, threads)                                         \
     extern "C" __global__ __launch_bounds__(threads, 768 / threads) void name( \
         const __grid_constant__ Args args)
 

@@ -16,6 +16,7 @@ mod properties;
 mod reader;
 mod refusals;
 mod suite;
+mod support;
 
 use kvrope::conformance::{self, Case, Launch, Outcome, Recipe};
 use kvrope::{Backend, Device};

@@ -80,7 +80,7 @@ fn rotations(suite: &mut Suite) {
     suite.add("layout", Heads { src: Broadcast, ..rope(Bf16, F32, &[2, 5, 4, 64]) });
     let odd = Heads { partial: Some((4, 2)), in_place: true, ..rope(F16, F16, &[9, 3, 7]) };
     suite.add("layout", Heads { src: Shifted, ..odd });
-    for (n, to) in [F8E4M3, Q8_0, Q4_1, Iq4Nl].into_iter().enumerate() {
+    for (n, &to) in CACHE_TYPES[FLOATS.len()..].iter().enumerate() {
         suite.add("dtype", Heads { mode: pairing(n), ..rope(nth(&FLOATS, n), to, &[6, 2, 128]) });
     }
     suite.add("tiny", rope(F32, F32, &[1, 1, 2]));
