@@ -22,6 +22,10 @@
 //! ```
 #![doc = include_str!("../examples/first_use.rs")]
 //! ```
+#![cfg_attr(
+    not(all(feature = "cuda", feature = "wgpu")),
+    allow(dead_code, unused_imports, reason = "each back end uses a part of what they all share")
+)]
 
 mod backend;
 #[cfg(feature = "bench")]

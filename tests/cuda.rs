@@ -91,10 +91,8 @@ fn a_failed_capture_leaves_the_stream_usable() -> Outcome {
     let decoder = Decoder::new(&device)?;
     let mismatched = || device.run(&Cpy::new(&decoder.k, &decoder.cache));
     // SAFETY: nothing is launched.
-    assert!(matches!(
-        unsafe { cuda::Graph::capture(&device, mismatched) },
-        Err(Error::Shape { .. })
-    ));
+    let graph = unsafe { cuda::Graph::capture(&device, mismatched) };
+    assert!(matches!(graph, Err(Error::Shape { .. })), "{graph:?}");
     assert_decoded(&decoder.decode(|| device.run(&decoder.op()))?);
     Ok(())
 }

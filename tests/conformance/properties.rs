@@ -1,5 +1,7 @@
 //! Random calls of every kind, through every entry point.
 
+use std::cell::RefCell;
+
 use kvrope::conformance::{Launch, Recipe};
 use kvrope::{Backend, DType, Device};
 use pollster::block_on;
@@ -19,39 +21,69 @@ fn choices() -> impl Strategy<Value = (Vec<u32>, u64)> {
     (prop::collection::vec(any::<u32>(), 64), any::<u64>())
 }
 
-fn holds_on(backend: Backend, cases: u32) {
+/// Each kernel family, with the vector widths that it comes in.
+type Variants = &'static [(&'static str, &'static str)];
+
+const NATIVE: Variants = &[
+    ("copy", "width=1 width=4 width=8"),
+    ("transpose", "width=1 width=4"),
+    ("heads", "width=4 width=8"),
+    ("strided", "width=8"),
+];
+const WGSL: Variants = &[("copy", "x1 x2 x4 x8"), ("transpose", "x4"), ("heads", "x1 x2 x4")];
+
+/// Runs at least `cases` random calls, and goes on until they have reached all of `variants`.
+fn holds_on(backend: Backend, cases: u32, variants: Variants) {
     let Some(device) = common::open(backend) else { return };
-    let calls = (choices(), select(&[Launch::Direct, Launch::Prepared, Launch::Bound]));
-    let config = Config { max_shrink_iters: 200, ..config(cases) };
-    let verdict = TestRunner::new(config).run(&calls, |((choices, seed), launch)| {
+    let pairs = variants.iter().flat_map(|(family, all)| all.split(' ').map(move |w| (*family, w)));
+    let missing = RefCell::new(Vec::from_iter(pairs));
+    let check = |((choices, seed), launch): ((Vec<u32>, u64), Launch)| {
         let recipe = Recipe::from_choices(&choices, seed);
         let check = async {
             let case = recipe.case(backend).await?;
-            case.judge(case.execute(&device, launch).await?)
+            let outcome = case.execute(&device, launch).await?;
+            for kernel in &outcome.kernels {
+                missing.borrow_mut().retain(|(family, width)| {
+                    !kernel.starts_with(family) || !kernel.split(' ').any(|word| word == *width)
+                });
+            }
+            case.judge(outcome)
         };
         block_on(check).map_err(|why| TestCaseError::fail(format!("{}: {why}", recipe.name())))
-    });
-    verdict.unwrap_or_else(|error| panic!("{error}"));
+    };
+    // Only a bound call tells its kernels.
+    let calls =
+        (choices(), select(&[Launch::Direct, Launch::Prepared, Launch::Bound, Launch::Bound]));
+    let first = Config { max_shrink_iters: 200, ..config(cases) };
+    let mut runner = TestRunner::new(first.clone());
+    for _ in 0..50 {
+        runner.run(&calls, check).unwrap_or_else(|error| panic!("{error}"));
+        if missing.borrow().is_empty() {
+            return;
+        }
+        runner = TestRunner::new_with_rng(Config { cases: 10, ..first.clone() }, runner.new_rng());
+    }
+    panic!("no call on {backend} reached {:?}", missing.borrow());
 }
 
 #[test]
 fn the_reference_agrees_with_the_model() {
-    holds_on(Backend::Cpu, 1000);
+    holds_on(Backend::Cpu, 1000, &[]);
 }
 
 #[test]
 fn cuda_agrees_with_the_reference() {
-    holds_on(Backend::Cuda, 60);
+    holds_on(Backend::Cuda, 60, NATIVE);
 }
 
 #[test]
 fn sycl_agrees_with_the_reference() {
-    holds_on(Backend::Sycl, 40);
+    holds_on(Backend::Sycl, 40, NATIVE);
 }
 
 #[test]
 fn wgpu_agrees_with_the_reference() {
-    holds_on(Backend::Wgpu, 60);
+    holds_on(Backend::Wgpu, 60, WGSL);
 }
 
 proptest! {

@@ -15,8 +15,9 @@ use crate::{DType, plan};
 fn has_nvrtc() -> bool {
     let Err(error) = super::probe::require_nvrtc() else { return true };
     assert!(!["nvrtc", "cuda"].into_iter().any(crate::conformance::is_required), "{error}");
+    let note = format!("SKIPPED compiling the CUDA kernels: {error}\n");
     // The harness captures `eprintln!`, but not the stream itself.
-    writeln!(std::io::stderr(), "SKIPPED compiling the CUDA kernels: {error}").unwrap();
+    std::io::stderr().write_all(note.as_bytes()).unwrap();
     false
 }
 

@@ -13,10 +13,11 @@ pub(super) fn recipe(dice: &mut Dice, group: &str, seed: u64) -> Recipe {
         Recipe::new(format!("{}/{group}/{sketch}", sketch.op()), seed, sketch)
     }
     use OpName::{AppendKv, Rope, RopeSetRows, Shift};
-    match dice.within(0..=9) {
+    match dice.within(0..=10) {
         0 | 1 => named(dice.cpy(), group, seed),
         2 => named(dice.set(), group, seed),
         3 => named(dice.set_rows(), group, seed),
+        4 => named(dice.transpose(), group, seed),
         _ => {
             let op = dice.pick(&[Rope, RopeSetRows, Shift, AppendKv, AppendKv]);
             named(dice.heads(op), group, seed)
@@ -88,6 +89,17 @@ impl Dice {
             cpy.reshape = Some(shape);
         }
         cpy
+    }
+
+    /// A matrix large enough for the tiled kernels.
+    fn transpose(&mut self) -> Cpy {
+        let (from, to) = (self.pick(&FLOATS), self.pick(&CACHE_TYPES[..5]));
+        let unit = self.pick(&[4, 1]);
+        let [rows, columns] = [(); 2].map(|()| self.within(16..=80).next_multiple_of(unit));
+        let mut sides = [Arrangement::Transposed, Arrangement::Dense];
+        self.shuffle(&mut sides);
+        let cpy = Cpy::new(from, to, &[self.within(1..=3), rows, columns]);
+        Cpy { src: sides[0], dst: sides[1], ..cpy }
     }
 
     fn set(&mut self) -> Set {
