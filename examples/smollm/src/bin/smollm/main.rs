@@ -1,0 +1,80 @@
+//! The command line.
+
+mod bench;
+mod generate;
+mod perplexity;
+
+use anyhow::{Error, Result};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand};
+use kvrope::{Backend, DType};
+use smollm::cache::Format;
+use smollm::{Config, DEFAULT_MODEL, Devices, Files};
+use tokenizers::Tokenizer;
+
+/// Generates text with candle, while kvrope does every rotation and cache write.
+#[derive(Parser)]
+#[command(args_conflicts_with_subcommands = true)]
+struct Cli {
+    /// A Llama-family model: a folder, or a name on the Hugging Face Hub
+    #[arg(long, global = true, default_value = DEFAULT_MODEL)]
+    model: String,
+    /// cpu, or a back end whose feature is on: cuda, wgpu or sycl
+    #[arg(long, global = true, default_value = "cpu")]
+    backend: Backend,
+    #[command(flatten)]
+    generate: generate::Options,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Prints a text's perplexity under each cache type, with and without Hadamard
+    Perplexity(perplexity::Options),
+    /// Checks and times kvrope against candle's `rope` and `slice_set`, with random weights
+    Bench(bench::Options),
+}
+
+#[derive(Args)]
+struct FormatOptions {
+    /// How keys and values are stored
+    #[arg(long, default_value = "f32", value_parser = cache_types())]
+    cache_type: DType,
+    /// Mix each head of Q, K and V first, which helps a quantised cache
+    #[arg(long)]
+    hadamard: bool,
+}
+
+impl FormatOptions {
+    fn format(&self) -> Format {
+        Format { dtype: self.cache_type, hadamard: self.hadamard }
+    }
+}
+
+fn cache_types() -> impl TypedValueParser<Value = DType> {
+    PossibleValuesParser::new(Format::DTYPES.map(DType::name)).try_map(|name| name.parse::<DType>())
+}
+
+/// What every command starts from.
+struct Setup<'a> {
+    files: Files<'a>,
+    config: Config,
+    devices: Devices,
+}
+
+fn encode(tokenizer: &Tokenizer, text: &str) -> Result<Vec<u32>> {
+    Ok(tokenizer.encode(text, true).map_err(Error::from_boxed)?.get_ids().to_vec())
+}
+
+fn main() -> Result<()> {
+    let cli = Cli::parse();
+    let (devices, files) = (Devices::open(cli.backend)?, Files(&cli.model));
+    eprintln!("kvrope runs on {}", devices.kvrope.info());
+    let setup = Setup { config: Config::parse(&files.config_json()?)?, files, devices };
+    match &cli.command {
+        None => generate::run(&setup, &cli.generate),
+        Some(Command::Perplexity(options)) => perplexity::run(&setup, options),
+        Some(Command::Bench(options)) => bench::run(&setup, options),
+    }
+}

@@ -1,0 +1,78 @@
+//! What the model needs from config.json.
+
+use anyhow::{Context, Result, ensure};
+use kvrope::{HfConfig, Rope};
+use serde::Deserialize;
+
+/// kvrope reads the rotation and the shape of the heads, and serde the rest.
+pub struct Config {
+    pub(crate) rope: Rope,
+    pub(crate) heads: usize,
+    pub(crate) kv_heads: usize,
+    pub(crate) head_dim: usize,
+    pub(crate) llama: Llama,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Llama {
+    model_type: String,
+    pub hidden_size: usize,
+    pub intermediate_size: usize,
+    pub vocab_size: usize,
+    pub num_hidden_layers: usize,
+    pub max_position_embeddings: usize,
+    pub rms_norm_eps: f64,
+    #[serde(default)]
+    pub tie_word_embeddings: bool,
+    #[serde(default)]
+    attention_bias: bool,
+    #[serde(default)]
+    mlp_bias: bool,
+    eos_token_id: Option<Tokens>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Tokens {
+    One(u32),
+    Many(Vec<u32>),
+}
+
+impl Config {
+    pub fn parse(json: &str) -> Result<Self> {
+        let hf = HfConfig::parse(json)?;
+        let llama: Llama = serde_json::from_str(json).context("reading config.json")?;
+        ensure!(llama.model_type == "llama", "`model_type` is {}, not llama", llama.model_type);
+        ensure!(!llama.attention_bias && !llama.mlp_bias, "models with biases aren't supported");
+        Ok(Self {
+            rope: hf.rope()?,
+            heads: hf.heads()?,
+            kv_heads: hf.kv_heads()?,
+            head_dim: hf.head_dim()?,
+            llama,
+        })
+    }
+
+    pub fn ends_text(&self, token: u32) -> bool {
+        match &self.llama.eos_token_id {
+            Some(Tokens::One(end)) => *end == token,
+            Some(Tokens::Many(ends)) => ends.contains(&token),
+            None => false,
+        }
+    }
+
+    /// The heads of Q, K and V, as one projection packs them.
+    pub(crate) fn packed_heads(&self) -> usize {
+        self.heads + 2 * self.kv_heads
+    }
+
+    /// One layer's cache: the keys, then the values, head-major as attention wants them.
+    pub(crate) fn cache_shape(&self, capacity: usize) -> Result<[usize; 4]> {
+        let context = self.llama.max_position_embeddings;
+        ensure!(
+            capacity <= context,
+            "{capacity} tokens don't fit the model's context of {context}"
+        );
+        Ok([2, self.kv_heads, capacity, self.head_dim])
+    }
+}

@@ -1,0 +1,15 @@
+//! A Llama-family model in which candle does the matrix products and attention, and kvrope does
+//! every rotation and cache write. To adopt kvrope in an engine, read `devices` and `cache::fused`.
+
+pub mod cache;
+pub mod compare;
+mod config;
+mod devices;
+mod files;
+mod model;
+pub mod perplexity;
+
+pub use config::Config;
+pub use devices::Devices;
+pub use files::{DEFAULT_MODEL, Files};
+pub use model::Model;

@@ -1,0 +1,145 @@
+//! Llama's forward pass in f32, for one sequence. It knows nothing of rotations or cache types.
+
+use anyhow::{Result, ensure};
+use candle_core::{D, DType, Device, Module, Tensor};
+use candle_nn::{Embedding, Init, Linear, RmsNorm, VarBuilder, VarMap};
+
+use crate::Config;
+use crate::cache::{Cache, Heads};
+
+pub struct Model {
+    device: Device,
+    head_dim: usize,
+    embedding: Embedding,
+    layers: Vec<Layer>,
+    norm: RmsNorm,
+    output: Linear,
+}
+
+struct Layer {
+    attention_norm: RmsNorm,
+    qkv: Linear,
+    attention_out: Linear,
+    mlp_norm: RmsNorm,
+    gate: Linear,
+    up: Linear,
+    down: Linear,
+}
+
+impl Model {
+    pub fn load(config: &Config, weights: &VarBuilder) -> Result<Self> {
+        let llama = &config.llama;
+        let (hidden, inner) = (llama.hidden_size, llama.intermediate_size);
+        // The hints are for random weights, which are detached so that candle keeps no gradients.
+        let matrix = |within: &VarBuilder, name: &str, rows: usize, columns: usize| {
+            let random = Init::Randn { mean: 0.0, stdev: (columns as f64).sqrt().recip() };
+            within.pp(name).get_with_hints((rows, columns), "weight", random).map(|w| w.detach())
+        };
+        let norm = |within: &VarBuilder, name: &str| {
+            let weight = within.pp(name).get_with_hints(hidden, "weight", Init::Const(1.0));
+            weight.map(|weight| RmsNorm::new(weight.detach(), llama.rms_norm_eps))
+        };
+        let linear = |weight| Linear::new(weight, None);
+
+        let layer = |index| {
+            let layer = &weights.pp("model.layers").pp(index);
+            let [q_width, kv_width] = [config.heads, config.kv_heads].map(|n| n * config.head_dim);
+            let q = matrix(layer, "self_attn.q_proj", q_width, hidden)?;
+            let k = matrix(layer, "self_attn.k_proj", kv_width, hidden)?;
+            let v = matrix(layer, "self_attn.v_proj", kv_width, hidden)?;
+            Ok(Layer {
+                attention_norm: norm(layer, "input_layernorm")?,
+                qkv: linear(Tensor::cat(&[q, k, v], 0)?),
+                attention_out: linear(matrix(layer, "self_attn.o_proj", hidden, q_width)?),
+                mlp_norm: norm(layer, "post_attention_layernorm")?,
+                gate: linear(matrix(layer, "mlp.gate_proj", inner, hidden)?),
+                up: linear(matrix(layer, "mlp.up_proj", inner, hidden)?),
+                down: linear(matrix(layer, "mlp.down_proj", hidden, inner)?),
+            })
+        };
+        let embedding = matrix(weights, "model.embed_tokens", llama.vocab_size, hidden)?;
+        let output = if llama.tie_word_embeddings {
+            embedding.clone()
+        } else {
+            matrix(weights, "lm_head", llama.vocab_size, hidden)?
+        };
+        Ok(Self {
+            device: weights.device().clone(),
+            head_dim: config.head_dim,
+            embedding: Embedding::new(embedding, hidden),
+            layers: (0..llama.num_hidden_layers).map(layer).collect::<Result<_>>()?,
+            norm: norm(weights, "model.norm")?,
+            output: linear(output),
+        })
+    }
+
+    pub fn random(config: &Config, device: &Device) -> Result<Self> {
+        Self::load(config, &VarBuilder::from_varmap(&VarMap::new(), DType::F32, device))
+    }
+
+    /// The logits of the token after each of `tokens`, the first of which is at position `start`.
+    pub fn logits(&self, tokens: &[u32], start: usize, cache: &mut dyn Cache) -> Result<Tensor> {
+        Ok(self.output.forward(&self.hidden(tokens, start, cache)?)?)
+    }
+
+    /// The likeliest token after `prompt`, and after that one, until the cache is full.
+    pub fn greedy<'a>(
+        &'a self,
+        prompt: &[u32],
+        cache: &'a mut dyn Cache,
+    ) -> impl Iterator<Item = Result<u32>> + 'a {
+        let (mut unread, mut start) = (prompt.to_vec(), 0);
+        std::iter::repeat_with(move || {
+            let last = self.hidden(&unread, start, cache)?.narrow(0, unread.len() - 1, 1)?;
+            let token = self.output.forward(&last)?.squeeze(0)?.argmax(D::Minus1)?.to_scalar()?;
+            start += unread.len();
+            unread = vec![token];
+            Ok(token)
+        })
+    }
+
+    fn hidden(&self, tokens: &[u32], start: usize, cache: &mut dyn Cache) -> Result<Tensor> {
+        let count = tokens.len();
+        ensure!(count > 0, "the model needs at least one token");
+        let mask = (count > 1).then(|| causal_mask(start, count, &self.device)).transpose()?;
+        let mut x = self.embedding.forward(&Tensor::new(tokens, &self.device)?)?;
+        for (index, layer) in self.layers.iter().enumerate() {
+            let qkv = x.apply(&layer.attention_norm)?.apply(&layer.qkv)?;
+            let heads = cache.append(index, start, &qkv.reshape((count, (), self.head_dim))?)?;
+            let attended = attend(&heads, mask.as_ref())?;
+            cache.unmix(&attended)?;
+            x = (x + attended
+                .transpose(0, 1)?
+                .reshape((count, ()))?
+                .apply(&layer.attention_out)?)?;
+
+            let normed = x.apply(&layer.mlp_norm)?;
+            let gated = (normed.apply(&layer.gate)?.silu()? * normed.apply(&layer.up)?)?;
+            x = (x + gated.apply(&layer.down)?)?;
+        }
+        Ok(x.apply(&self.norm)?)
+    }
+}
+
+/// Gives `[heads, tokens, head_dim]`.
+fn attend(Heads { q, kv }: &Heads, mask: Option<&Tensor>) -> Result<Tensor> {
+    let (heads, tokens, head_dim) = q.dims3()?;
+    let (_, kv_heads, len, _) = kv.dims4()?;
+    // The queries that share a key head are the rows of one product, so the cache isn't repeated.
+    let scores = q.reshape((kv_heads, (), head_dim))?.matmul(&kv.get(0)?.t()?)?;
+    let mut scores = (scores.reshape((heads, tokens, len))? / (head_dim as f64).sqrt())?;
+    if let Some(mask) = mask {
+        scores = scores.broadcast_add(mask)?;
+    }
+    let weights = candle_nn::ops::softmax_last_dim(&scores)?.reshape((kv_heads, (), len))?;
+    Ok(weights.matmul(&kv.get(1)?)?.reshape(q.shape())?)
+}
+
+fn causal_mask(start: usize, tokens: usize, device: &Device) -> Result<Tensor> {
+    let len = start + tokens;
+    let mut mask = vec![0.0; tokens * len];
+    for (token, row) in mask.chunks_mut(len).enumerate() {
+        row[start + token + 1..].fill(f32::NEG_INFINITY);
+    }
+    Ok(Tensor::from_vec(mask, (tokens, len), device)?)
+}

@@ -1,0 +1,112 @@
+//! The real model against candle-transformers' Llama, and a small random one against candle's
+//! `rope` and `slice_set`.
+
+use anyhow::{Error, Result};
+use candle_core::{D, DType, Tensor};
+use candle_transformers::models::llama;
+use kvrope::Backend;
+use smollm::cache::{CandleCache, Format, KvropeCache};
+use smollm::compare::{
+    LAYER_TOLERANCE, LOGIT_TOLERANCE, Sequence, layer_difference, logit_difference,
+};
+use smollm::{Config, DEFAULT_MODEL, Devices, Files, Model};
+
+const GREEDY_TOKENS: usize = 64;
+
+#[test]
+fn greedy_story() -> Result<()> {
+    assert_same_greedy_tokens("The lighthouse keeper opened the door and saw")
+}
+
+#[test]
+fn greedy_code() -> Result<()> {
+    assert_same_greedy_tokens("def binary_search(items, target):\n    low, high = 0,")
+}
+
+#[test]
+fn greedy_chat() -> Result<()> {
+    assert_same_greedy_tokens(
+        "<|im_start|>user\nHow does a bicycle stay upright?<|im_end|>\n<|im_start|>assistant\n",
+    )
+}
+
+fn assert_same_greedy_tokens(prompt: &str) -> Result<()> {
+    let (files, devices) = (Files(DEFAULT_MODEL), Devices::open(Backend::Cpu)?);
+    let (json, weights) = (files.config_json()?, files.weights(&devices.candle)?);
+    let prompt = files.tokenizer()?.encode(prompt, true).map_err(Error::from_boxed)?;
+    let prompt = prompt.get_ids();
+
+    let config = Config::parse(&json)?;
+    let mut cache =
+        KvropeCache::new(&config, &devices, Format::EXACT, prompt.len() + GREEDY_TOKENS)?;
+    let model = Model::load(&config, &weights)?;
+    let own: Vec<u32> =
+        model.greedy(prompt, &mut cache).take(GREEDY_TOKENS).collect::<Result<_>>()?;
+
+    let config = serde_json::from_str::<llama::LlamaConfig>(&json)?.into_config(false);
+    let mut cache = llama::Cache::new(true, DType::F32, &config, &devices.candle)?;
+    let model = llama::Llama::load(weights, &config)?;
+    let (mut text, mut start) = (prompt.to_vec(), 0);
+    for _ in 0..GREEDY_TOKENS {
+        let unread = Tensor::new(&text[start..], &devices.candle)?.unsqueeze(0)?;
+        let logits = model.forward(&unread, start, &mut cache)?;
+        start = text.len();
+        text.push(logits.squeeze(0)?.argmax(D::Minus1)?.to_scalar()?);
+    }
+    assert_eq!(own, text[prompt.len()..]);
+    Ok(())
+}
+
+#[test]
+fn cpu_matches_candle() -> Result<()> {
+    assert_matches_candle(Backend::Cpu)
+}
+
+#[cfg(feature = "cuda")]
+#[test]
+fn cuda_matches_candle() -> Result<()> {
+    assert_matches_candle(Backend::Cuda)
+}
+
+#[cfg(feature = "sycl")]
+#[test]
+fn sycl_matches_candle() -> Result<()> {
+    assert_matches_candle(Backend::Sycl)
+}
+
+#[cfg(feature = "wgpu")]
+#[test]
+fn wgpu_matches_candle() -> Result<()> {
+    assert_matches_candle(Backend::Wgpu)
+}
+
+fn assert_matches_candle(backend: Backend) -> Result<()> {
+    let config = Config::parse(
+        r#"{
+            "model_type": "llama", "hidden_size": 256, "intermediate_size": 128, "vocab_size": 100,
+            "num_attention_heads": 4, "num_key_value_heads": 2, "num_hidden_layers": 2,
+            "max_position_embeddings": 64, "rms_norm_eps": 1e-5, "rope_theta": 10000
+        }"#,
+    )?;
+    let (devices, sequence) = (Devices::open(backend)?, Sequence { prompt: 9, generated: 4 });
+    let model = Model::random(&config, &devices.candle)?;
+    let mut candle = CandleCache::new(&config, &devices.candle, sequence.tokens())?;
+    let open = |format| KvropeCache::new(&config, &devices, format, sequence.tokens());
+
+    let mut exact = open(Format::EXACT)?;
+    let layer = layer_difference(&config, &devices.candle, [&mut exact, &mut candle], sequence)?;
+    assert!(layer <= LAYER_TOLERANCE, "a layer differs by {layer}");
+
+    // The lower bound shows that attention reads the quantised values.
+    let (rounding, quantising) = (0.0..LOGIT_TOLERANCE, LOGIT_TOLERANCE..0.05);
+    for (dtype, expected) in [(kvrope::DType::F32, rounding), (kvrope::DType::Q8_0, quantising)] {
+        for format in [false, true].map(|hadamard| Format { dtype, hadamard }) {
+            let mut cache = open(format)?;
+            let compiled = devices.kvrope.kernel_count();
+            let logits = logit_difference(&config, &model, [&mut cache, &mut candle], sequence)?;
+            assert!(expected.contains(&logits), "{format}: the logits differ by {logits}");
+            assert_eq!(devices.kvrope.kernel_count(), compiled, "{format} compiled while running");
+        }
+    }
+    Ok(())
+}
