@@ -1,0 +1,70 @@
+import { useCallback } from "preact/hooks";
+import type { AccuracyPoint, ModelChoice } from "../../generated/engine.js";
+import type { EngineClient, Work } from "../engine/client.js";
+import { useAnswer } from "../engine/hooks.js";
+import { count, figure } from "../ui/format.js";
+import { NeedsWebGpu, Section, Stat } from "../ui/parts.js";
+import { ErrorChart } from "./error-chart.js";
+
+interface Props {
+  engine: EngineClient;
+  model: ModelChoice;
+  hasWebGpu?: boolean;
+}
+
+export function Accuracy({ engine, model, hasWebGpu }: Props) {
+  const measure = useCallback<Work<AccuracyPoint[]>>((api) => api.accuracy(model), [model]);
+  const { value, error, pending } = useAnswer(engine, hasWebGpu ? measure : undefined);
+  const points = (!error && value) || [];
+  const worst = (series: "kvrope" | "plain") =>
+    points.length > 0 ? figure(Math.max(...points.map((point) => point[series]))) : undefined;
+  return (
+    <Section
+      title="Accuracy"
+      lead="The rotation of the model above, measured now on this adapter against f64 angles."
+    >
+      {hasWebGpu === false ? (
+        <NeedsWebGpu />
+      ) : (
+        <div class="card accuracy" aria-busy={pending}>
+          <div class="controls">
+            <dl class="stats">
+              <Stat label="kvrope" value={worst("kvrope")} note="largest error" />
+              <Stat label="Plain f32 angles" value={worst("plain")} note="largest error" />
+            </dl>
+            <p>
+              An f32 angle has 24 bits, so <code>position × frequency</code> loses a digit each time
+              the context grows tenfold. kvrope multiplies 64-bit fractions of a turn, which wrap
+              round exactly.
+            </p>
+            {error && <p class="notice">Not measured: {error}</p>}
+          </div>
+          <div>
+            <ErrorChart points={points} />
+            <details>
+              <summary>The figures</summary>
+              <table>
+                <thead>
+                  <tr>
+                    <th>Position</th>
+                    <th>kvrope</th>
+                    <th>Plain f32 angles</th>
+                  </tr>
+                </thead>
+                <tbody>
+                  {points.map(({ position, kvrope, plain }) => (
+                    <tr key={position}>
+                      <th>{count(position)}</th>
+                      <td>{figure(kvrope)}</td>
+                      <td>{figure(plain)}</td>
+                    </tr>
+                  ))}
+                </tbody>
+              </table>
+            </details>
+          </div>
+        </div>
+      )}
+    </Section>
+  );
+}

@@ -1,0 +1,120 @@
+import { useState } from "preact/hooks";
+import type { Adapter } from "../engine/adapter.js";
+import type { EngineClient } from "../engine/client.js";
+import type { LongRun } from "../engine/hooks.js";
+import { download } from "../ui/files.js";
+import { Choices, FileButton, Problem, RunButton, Section } from "../ui/parts.js";
+import { Progress } from "../ui/progress.js";
+import { FusionChart } from "./fusion-chart.js";
+import { useOtherReports } from "./other-reports.js";
+import { columnsOf } from "./report.js";
+import { WorkloadTable } from "./workload-table.js";
+
+const CAVEATS = {
+  gpu: undefined,
+  software: "This adapter is software, so its times say nothing of a GPU's.",
+  cpu: "Running the benchmark needs WebGPU. Reports from elsewhere still show.",
+};
+
+interface Props {
+  engine: EngineClient;
+  adapter?: Adapter;
+  run: LongRun;
+  mayStart: boolean;
+}
+
+interface State {
+  upcoming?: string;
+  remaining: number;
+  report: string;
+}
+
+export function Benchmark({ engine, adapter, run, mayStart }: Props) {
+  const [everything, setEverything] = useState(false);
+  const [operation, setOperation] = useState("append_kv");
+  const [state, setState] = useState<State>();
+  const others = useOtherReports(engine);
+
+  const start = () =>
+    run.start(async (engine) => {
+      setState(undefined);
+      let state: State = await engine.call((api) => api.startBenchmark(everything));
+      setState(state);
+      while (state.upcoming) {
+        state = await engine.call((api) => api.stepBenchmark());
+        setState(state);
+      }
+    });
+
+  const own = state && columnsOf(state.report, "this browser")[0];
+  const columns = own ? [own, ...others.columns] : others.columns;
+  const [successes, failures] = [own?.workloads.length ?? 0, own?.failures ?? []];
+  const caveat = adapter && CAVEATS[adapter.kind];
+  return (
+    <Section
+      title="Benchmark"
+      lead="Is it fast on your GPU? One fused launch beside separate rope and set_rows calls."
+      onFiles={others.add}
+    >
+      <div class="card stack" aria-busy={run.running}>
+        <div class="buttons">
+          <RunButton run={run} onStart={mayStart ? start : undefined}>
+            Run the benchmark
+          </RunButton>
+          <button
+            type="button"
+            disabled={!state}
+            onClick={() => state && download("kvrope-bench.json", state.report)}
+          >
+            Download the report
+          </button>
+          <FileButton onFiles={others.add}>Add reports…</FileButton>
+          <label class="toggle">
+            <input
+              type="checkbox"
+              checked={everything}
+              onChange={() => setEverything(!everything)}
+            />
+            Every workload, not only the charted ones
+          </label>
+        </div>
+        {caveat && <p class="notice">{caveat}</p>}
+        <Problem>{run.error && `The benchmark ended early: ${run.error}`}</Problem>
+        {others.problems.map((problem) => (
+          <Problem key={problem}>{problem}</Problem>
+        ))}
+        {(state || run.running) && (
+          <Progress
+            title="Workloads"
+            verb="timed"
+            successes={successes}
+            failures={failures}
+            total={state && successes + failures.length + state.remaining}
+            current={state?.upcoming}
+            running={run.running}
+          />
+        )}
+        {columns.length > 0 && (
+          <>
+            <div class="chart-options">
+              <Choices
+                legend="Time a layer, and the speed-up from fusing"
+                options={["append_kv", "rope_set_rows"]}
+                value={operation}
+                onChange={setOperation}
+              />
+              <span class="key ours">fused</span>
+              <span class="key baseline">unfused</span>
+            </div>
+            <div class="fusion-charts">
+              {columns.map((column, index) => (
+                <FusionChart key={index} column={column} operation={operation} />
+              ))}
+            </div>
+            <WorkloadTable columns={columns} />
+          </>
+        )}
+      </div>
+    </Section>
+  );
+}

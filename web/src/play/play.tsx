@@ -1,0 +1,89 @@
+import { useCallback, useState } from "preact/hooks";
+import type { CacheContents, ModelChoice, ModelFacts, Preview } from "../../generated/engine.js";
+import type { EngineClient, Work } from "../engine/client.js";
+import { useAnswer } from "../engine/hooks.js";
+import { Choices, Problem, Section } from "../ui/parts.js";
+import { ModelPicker } from "./model-picker.js";
+import { LAST_POSITION, PositionPicker } from "./position-picker.js";
+import { Readback } from "./readback.js";
+
+const CACHE_TYPES = "f32 f16 bf16 f8e4m3 f8e5m2 q8_0 q5_1 q5_0 q4_1 q4_0 iq4_nl".split(" ");
+const FIRST_POSITION = 131_072;
+/** The cache starts part full, so that there is something to see. */
+const FIRST_TOKENS = 32;
+
+const run = (first: number, length: number) => Array.from({ length }, (_, token) => first + token);
+
+interface Props {
+  engine: EngineClient;
+  model: ModelChoice;
+  onModel(model: ModelChoice): void;
+}
+
+export function Play({ engine, model, onModel }: Props) {
+  const [dtype, setDtype] = useState("q4_0");
+  const [hadamard, setHadamard] = useState(false);
+  const [position, setPosition] = useState(FIRST_POSITION);
+  const [history, setHistory] = useState(() => run(FIRST_POSITION - FIRST_TOKENS, FIRST_TOKENS));
+  const append = (tokens: number) => {
+    setHistory([...history, ...run(position, tokens)]);
+    setPosition(Math.min(position + tokens, LAST_POSITION));
+  };
+
+  const describe = useCallback<Work<ModelFacts>>((api) => api.describeModel(model), [model]);
+  const rotate = useCallback<Work<Preview>>(
+    (api) => api.preview(model, position),
+    [model, position],
+  );
+  const store = useCallback<Work<CacheContents>>(
+    (api) => api.cache(model, { dtype, hadamard }, history),
+    [model, dtype, hadamard, history],
+  );
+  const facts = useAnswer(engine, describe);
+  const preview = useAnswer(engine, rotate);
+  const cache = useAnswer(engine, store);
+  const error = facts.error ?? preview.error ?? cache.error;
+
+  return (
+    <Section
+      title="Play"
+      lead="Made-up keys go through the real kernels, and every value shown is read back from them."
+    >
+      <div class="card play">
+        <div class="controls">
+          <ModelPicker
+            model={model}
+            facts={facts.error ? undefined : facts.value}
+            onChange={onModel}
+          />
+          <div class="field">
+            <Choices legend="Cache type" options={CACHE_TYPES} value={dtype} onChange={setDtype} />
+            <label class="toggle">
+              <input type="checkbox" checked={hadamard} onChange={() => setHadamard(!hadamard)} />
+              Spread outliers with a Hadamard
+            </label>
+          </div>
+          <PositionPicker position={position} onChange={setPosition} />
+          <div class="buttons">
+            <button type="button" class="primary" onClick={() => append(1)}>
+              Append a token
+            </button>
+            <button type="button" aria-label="Append 8 tokens" onClick={() => append(8)}>
+              +8
+            </button>
+            <button type="button" onClick={() => setHistory([])}>
+              Clear
+            </button>
+          </div>
+        </div>
+        <div class="readback" aria-busy={facts.pending || preview.pending || cache.pending}>
+          <Problem>{error && `Can't run this: ${error}`}</Problem>
+          <Readback
+            preview={preview.error ? undefined : preview.value}
+            cache={cache.error ? undefined : cache.value}
+          />
+        </div>
+      </div>
+    </Section>
+  );
+}
