@@ -39,6 +39,8 @@ pub(crate) struct Gpu {
     limits: Limits,
     /// WGSL leaves the rounding of its f16 conversions open, and drivers do differ.
     exact_f16_builtins: bool,
+    /// SwiftShader, the browsers' software adapter, takes minutes to compile an unrolled kernel.
+    keeps_loops: bool,
     errors: Errors,
     pipelines: Mutex<HashMap<Kernel, Arc<pipelines::Pipeline>>>,
     row_fault: wgpu::Buffer,
@@ -74,6 +76,8 @@ impl Gpu {
             exact_f16_builtins: adapter.backend == wgpu::Backend::Vulkan
                 && adapter.vendor == NVIDIA
                 && adapter.driver == "NVIDIA",
+            keeps_loops: adapter.name.contains("SwiftShader")
+                || adapter.backend == wgpu::Backend::BrowserWebGpu && !info.kind.is_gpu(),
             pipelines: Mutex::default(),
             device,
             queue,

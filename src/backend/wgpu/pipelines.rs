@@ -35,8 +35,8 @@ impl Gpu {
             bind_group_layouts: &[Some(&layout)],
             immediate_size: 0,
         });
-        let source =
-            wgpu::ShaderSource::Wgsl(shader::source(kernel, self.exact_f16_builtins).into());
+        let source = shader::source(kernel, self.exact_f16_builtins, self.keeps_loops);
+        let source = wgpu::ShaderSource::Wgsl(source.into());
         let descriptor = wgpu::ShaderModuleDescriptor { label, source };
         #[allow(unsafe_code, reason = "the checks would clamp every index into the tile")]
         // SAFETY: The source is this crate's own. Its loops count up to a bound, or retry an atomic

@@ -19,8 +19,9 @@ macro_rules! fragment {
 use fragment;
 
 /// `exact_f16_builtins` says that the device's own f16 conversions can be trusted.
-pub(super) fn source(kernel: &Kernel, exact_f16_builtins: bool) -> String {
+pub(super) fn source(kernel: &Kernel, exact_f16_builtins: bool, keeps_loops: bool) -> String {
     let scope = Scope::default()
+        .with("keeps_loops", keeps_loops)
         .with("operands", OPERANDS)
         .with("threads", kernel.threads())
         .with("rows", ROWS)

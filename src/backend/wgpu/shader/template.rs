@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `$name` | its value |
 //! | `#if flag`, `#elif !flag`, `#else`, `#end` | the first branch whose flag holds |
-//! | `#for i in COUNT` … `#end` | a loop over `i: u32`, unrolled if it is short |
+//! | `#for i in COUNT` … `#end` | a loop over `i: u32`, unrolled if it is short, unless `keeps_loops` |
 //! | `#each i in COUNT` … `#end` | a copy of the lines for each value of `$i` |
 //!
 //! A name without a value stays as it is, and so fails to compile.
@@ -107,7 +107,7 @@ impl Scope {
         };
         if kind == "#each" {
             (0..count).for_each(|index| self.clone().with(name, index).expand_lines(body, out));
-        } else if count <= UNROLL_LIMIT {
+        } else if count <= UNROLL_LIMIT && self.holds("keeps_loops") != Some(true) {
             (0..count).for_each(|index| block(format!("{{\nlet {name} = {index}u;\n")));
         } else {
             block(format!("for (var {name} = 0u; {name} < {count}; {name}++) {{\n"));
