@@ -70,6 +70,10 @@ pub(crate) trait Engine: Shared + Any {
     /// sample's seconds by the device's own clock.
     #[cfg(feature = "bench")]
     fn time<'a>(&'a self, work: Timed<'a>, replays: u32, samples: u32) -> Pending<'a, Vec<f64>>;
+
+    /// Frees a buffer that nothing will use again, where dropping it isn't enough.
+    #[cfg(feature = "bench")]
+    fn discard(&self, _buffer: &Buffer<'_>) {}
 }
 
 /// What the benchmark runner times.

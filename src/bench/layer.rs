@@ -81,6 +81,15 @@ impl Layer {
     }
 }
 
+/// A layer must outlive the calls that are bound to it.
+impl Drop for Layer {
+    fn drop(&mut self) {
+        for tensor in self.inputs().chain(self.lanes().map(|lane| &lane.dst)) {
+            tensor.buffer().device().engine().discard(tensor.buffer());
+        }
+    }
+}
+
 /// Gives a buffer of a length, for an input or not.
 type Allocate<'a> = &'a mut dyn FnMut(u64, bool) -> Result<Buffer<'static>>;
 

@@ -132,6 +132,9 @@ impl Runner {
         let pairs = (0..LEAST_LAYERS).map(|_| Ok((noise.buffer(len)?, self.device.allocate(len)?)));
         let pairs: Vec<_> = pairs.collect::<Result<_>>()?;
         let micros = self.time(Timed::Copies(&pairs), LEAST_LAYERS).await?;
+        for buffer in pairs.iter().flat_map(|(from, to)| [from, to]) {
+            self.device.engine().discard(buffer);
+        }
         Ok(summary(String::new(), 2 * len, &micros).gbps())
     }
 
@@ -154,8 +157,10 @@ impl Runner {
         if let Some(mismatch) = check::first_mismatch(workload, &first, &slots, &noise).await? {
             return Err(Stopped::WrongOutput(mismatch));
         }
-        for _ in 1..layers {
-            calls.extend(shared.bind(&Layer::random(device, workload, &noise)?)?);
+        let others = (1..layers).map(|_| Layer::random(device, workload, &noise));
+        let others: Vec<_> = others.collect::<Result<_>>()?;
+        for layer in &others {
+            calls.extend(shared.bind(layer)?);
         }
         let micros = self.time(Timed::Calls(&calls), layers).await?;
         Ok(summary(workload.to_string(), first.bytes_moved() + shared.bytes_read(), &micros))

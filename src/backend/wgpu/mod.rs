@@ -172,6 +172,14 @@ impl Engine for Gpu {
         lock(&self.pipelines).len()
     }
 
+    /// A browser keeps a dropped buffer until it collects garbage, which can be gigabytes later.
+    #[cfg(all(feature = "bench", target_arch = "wasm32"))]
+    fn discard(&self, buffer: &Buffer<'_>) {
+        if let Ok(memory) = Memory::of(buffer) {
+            memory.buffer.destroy();
+        }
+    }
+
     #[cfg(feature = "bench")]
     fn time<'a>(
         &'a self,
