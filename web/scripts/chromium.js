@@ -15,5 +15,9 @@ function find() {
 /** Playwright's launch options for the installed Chromium, with WebGPU even without a GPU. */
 export const launchOptions = {
   executablePath: process.env.KVROPE_CHROMIUM || find(),
-  args: ["--enable-unsafe-webgpu"],
+  args: [
+    "--enable-unsafe-webgpu",
+    // The shader then zeroes its workgroup memory itself, which SwiftShader compiles far sooner.
+    "--disable-dawn-features=use_vulkan_zero_initialize_workgroup_memory_extension",
+  ],
 };

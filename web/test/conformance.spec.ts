@@ -37,7 +37,9 @@ test("every case file in KVROPE_CASES passes on WebGPU", async ({ demo }) => {
   await demo.part("Check").locator("input[type=file]").setInputFiles(files);
   await finish(demo);
   for (const file of files) {
-    const cases = readFileSync(file, "utf8").split("\n").filter((line) => line.trim()).length;
+    const cases = readFileSync(file, "utf8")
+      .split("\n")
+      .filter((line) => line.trim()).length;
     const tally = demo.page.getByRole("status", { name: basename(file), exact: true });
     await expect(tally).toHaveText(`${cases.toLocaleString("en")} passed, 0 failed`);
     console.log(`${basename(file)}: ${await tally.innerText()}`);
