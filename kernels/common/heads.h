@@ -18,7 +18,8 @@ class Chunks : Specs {
     using Specs::spec;
 
   public:
-    KV_INLINE Chunks(const Thread& thread, Specs specs) : Specs(specs), thread(thread) {}
+    KV_INLINE Chunks(const Thread& thread, Specs specs, Stored (&source)[N], float (&x)[N][V])
+        : Specs(specs), thread(thread), source(source), x(x) {}
 
     KV_INLINE void run(const HeadsArgs& args, const LaneArgs& own, Place place) {
         const u32 number = (place.group - own.first_group) * lane.busy_threads + thread.index();
@@ -207,8 +208,8 @@ class Chunks : Specs {
     const Thread& thread;
     // The thread's place in its team.
     u32 member;
-    Stored source[N] = {};
-    float x[N][V];
+    Stored (&source)[N];
+    float (&x)[N][V];
 };
 
 // Runs lane `LANE` if it is this group's. `V` and `N` are that lane's width and chunks.
@@ -216,7 +217,9 @@ template <int LANE, int V, int N, class Specs>
 KV_INLINE void heads(const Thread& thread, Specs specs, const HeadsArgs& args) {
     const Place place = place_of(thread, args);
     if (!runs_lane<LANE>(specs, args, place)) return;
-    Chunks<V, N, Specs>(thread, specs).run(args, args.lanes[LANE], place);
+    Stored source[N] = {};
+    float x[N][V];
+    Chunks<V, N, Specs>(thread, specs, source, x).run(args, args.lanes[LANE], place);
 }
 
 }  // namespace kvrope

@@ -18,8 +18,11 @@ class Piece : Specs {
     using Specs::spec;
 
   public:
-    KV_INLINE Piece(const Thread& thread, Specs specs, const HeadsArgs& args, const LaneArgs& own)
-        : Specs(specs), thread(thread), args(args), own(own) {}
+    static constexpr int V = 8;
+
+    KV_INLINE Piece(const Thread& thread, Specs specs, const HeadsArgs& args, const LaneArgs& own,
+                    float (&x)[PASSES][1][V])
+        : Specs(specs), thread(thread), args(args), own(own), x(x) {}
 
     KV_INLINE void run(Place place) {
         const u32 team = divide(thread.index(), own.team_size);
@@ -65,7 +68,6 @@ class Piece : Specs {
     }
 
   private:
-    static constexpr int V = 8;
     static constexpr u32 SWEEP = STRIDED_THREADS * V;
 
     KV_INLINE u32 first_column(int pass) const {
@@ -169,7 +171,7 @@ class Piece : Specs {
     // Elements in the piece; 0 in a thread with nothing to write.
     u32 length;
     u64 src;
-    float x[PASSES][1][V];
+    float (&x)[PASSES][1][V];
 };
 
 // Runs lane `LANE` if it is this group's. `PASSES` is that lane's chunks.
@@ -177,7 +179,8 @@ template <int LANE, int PASSES, class Specs>
 KV_INLINE void strided(const Thread& thread, Specs specs, const HeadsArgs& args) {
     const Place place = place_of(thread, args);
     if (!runs_lane<LANE>(specs, args, place)) return;
-    Piece<PASSES, Specs>(thread, specs, args, args.lanes[LANE]).run(place);
+    float x[PASSES][1][Piece<PASSES, Specs>::V];
+    Piece<PASSES, Specs>(thread, specs, args, args.lanes[LANE], x).run(place);
 }
 
 }  // namespace kvrope

@@ -5,7 +5,8 @@
 // group runs one lane's code, while light and heavy lanes are in flight together.
 //
 // Both families take `Specs`: any type with a HeadsSpec `spec` and, as `lane`, the LaneSpec to run.
-// They are static constants under NVRTC, and specialisation constants in SYCL.
+// They are static constants under NVRTC, and specialisation constants in SYCL. Those fold only in
+// an object that holds no array, so a family's arrays are locals, which its class refers to.
 #pragma once
 
 #include "index.h"
