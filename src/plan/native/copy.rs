@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::plan::{Axis, CopyJob, Divisor, Walk};
 use crate::tensor::BLOCK;
 
-const CHUNKS: u32 = 4;
+const GENERAL_CHUNKS: u32 = 4;
 
 /// From this many elements on, a dense copy's ragged end is worth a launch of its own.
 const WORTH_A_TAIL: u64 = 1 << 16;
@@ -31,11 +31,11 @@ pub(super) fn plan(
 }
 
 pub(super) fn kernels(job: &CopyJob, target: &Target) -> impl Iterator<Item = Kernel> {
-    let vector = unpooled_vector_spec(job);
+    let vectors = target.chunk_counts.iter().map(|&chunks| unpooled_vector_spec(job, chunks));
     let dtype = job.dst.dtype;
-    let pooled =
-        dtype.is_block().then(|| CopySpec { dst: Output::pooled(dtype, 4, 0, target), ..vector });
-    [general_spec(job), vector].into_iter().chain(pooled).map(Kernel::Copy)
+    let pool = move |vector| CopySpec { dst: Output::pooled(dtype, 4, 0, target), ..vector };
+    let pooled = vectors.clone().filter(move |_| dtype.is_block()).map(pool);
+    vectors.chain(pooled).chain([general_spec(job)]).map(Kernel::Copy)
 }
 
 /// The source's and the destination's dtype, as kernels know them.
@@ -56,20 +56,20 @@ fn general_spec(job: &CopyJob) -> CopySpec {
         rows: job.scatter.as_ref().map_or(ABSENT, |scatter| scatter.rows.dtype as u32),
         dst: Output::direct(dst, true),
         width: if quantises { 8 } else { 1 },
-        chunks: if quantises { 1 } else { CHUNKS },
+        chunks: if quantises { 1 } else { GENERAL_CHUNKS },
         gathers: (quantises && !job.src.dtype.is_block()).into(),
         general: 1,
     }
 }
 
-fn unpooled_vector_spec(job: &CopyJob) -> CopySpec {
+fn unpooled_vector_spec(job: &CopyJob, chunks: u32) -> CopySpec {
     let spec = CopySpec { gathers: 0, general: 0, ..general_spec(job) };
     if job.verbatim {
         // With no arithmetic to hide and 16 bytes on both sides, shorter threads are faster.
         let dst = Output::direct(BITS32, true);
-        return CopySpec { src: BITS32, dst, width: 4, chunks: CHUNKS / 2, ..spec };
+        return CopySpec { src: BITS32, dst, width: 4, chunks: chunks.min(2), ..spec };
     }
-    CopySpec { chunks: CHUNKS, width: vector_elements(job), ..spec }
+    CopySpec { chunks, width: vector_elements(job), ..spec }
 }
 
 /// The job's elements in one chunk of the vector kernel.
@@ -90,7 +90,8 @@ fn vector_spec(job: &CopyJob, target: &Target) -> Option<CopySpec> {
         && job.src.address_bits().is_multiple_of(chunk_alignment(job.src.dtype, elements))
         && dst_bits.is_multiple_of(chunk_alignment(dtype, elements))
         && job.count / u64::from(elements) < Divisor::LIMIT;
-    let mut spec = fits.then(|| unpooled_vector_spec(job))?;
+    let chunks = target.chunks_for(job.count, dtype.is_block());
+    let mut spec = fits.then(|| unpooled_vector_spec(job, chunks))?;
     if dtype.is_block() && dst_run.is_multiple_of(4 * BLOCK) && dst_bits.is_multiple_of(8) {
         spec.dst = Output::pooled(dtype, 4, 0, target);
     }

@@ -23,7 +23,9 @@ pub(super) fn plan(
     has: impl Fn(&Kernel) -> bool,
     emit: &mut impl FnMut(&Launch) -> Result<()>,
 ) -> Result<()> {
-    let tuned = tuned_kernel(op, chunks_for_size(op, target), target).filter(has);
+    let elements = op.lanes.iter().fold(0_u64, |sum, lane| sum.saturating_add(lane.src.len()));
+    let chunks = target.chunks_for(elements, op.lanes.iter().any(quantises));
+    let tuned = tuned_kernel(op, chunks, target).filter(has);
     match tuned.map(|kernel| heads_args::launch(op, kernel, target)) {
         Some(Ok(launch)) => emit(&launch),
         _ => emit(&heads_args::launch(op, strided_kernel(op), target)?),
@@ -33,20 +35,6 @@ pub(super) fn plan(
 pub(super) fn kernels(op: &Heads, target: &Target) -> impl Iterator<Item = Kernel> {
     let tuned = target.chunk_counts.iter().filter_map(|&chunks| tuned_kernel(op, chunks, target));
     tuned.chain([strided_kernel(op)])
-}
-
-/// More chunks a thread share more angles and keep more loads in flight, but lengthen each thread.
-/// Among floats that pays once every multiprocessor has a sub-group. Quantising makes a thread so
-/// long that it pays only when the device is nearly full.
-fn chunks_for_size(op: &Heads, target: &Target) -> u32 {
-    let elements = op.lanes.iter().fold(0_u64, |sum, lane| sum.saturating_add(lane.src.len()));
-    let quantises = op.lanes.iter().any(quantises);
-    let pays = |&chunks: &u32| {
-        let sixty_fourths = if quantises { 4 * chunks * chunks } else { 1 };
-        elements / u64::from(8 * chunks) >= target.resident_threads * u64::from(sixty_fourths) / 64
-    };
-    let counts = target.chunk_counts;
-    counts.iter().copied().rfind(pays).unwrap_or(counts[0])
 }
 
 fn quantises(lane: &Lane) -> bool {

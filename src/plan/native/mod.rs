@@ -27,10 +27,23 @@ pub(crate) struct Target {
     pub subgroup: u32,
     /// Threads that the device runs at once.
     pub resident_threads: u64,
-    /// How many chunks a thread of the heads family can take, the fewest first.
+    /// How many chunks a thread of a tuned kernel can take, the fewest first.
     pub chunk_counts: &'static [u32],
     /// The address of the row fault's word.
     pub fault: u64,
+}
+
+impl Target {
+    /// More chunks a thread keep more loads in flight and share more angles, but lengthen each
+    /// thread. Among floats that pays once every multiprocessor has a sub-group. Quantising makes a
+    /// thread so long that it pays only when the device is nearly full.
+    fn chunks_for(&self, elements: u64, quantises: bool) -> u32 {
+        let pays = |&chunks: &u32| {
+            let sixty_fourths = u64::from(if quantises { 4 * chunks * chunks } else { 1 });
+            elements / 8 >= u64::from(chunks) * self.resident_threads * sixty_fourths / 64
+        };
+        self.chunk_counts.iter().copied().rfind(pays).unwrap_or(self.chunk_counts[0])
+    }
 }
 
 /// Calls `emit` with each launch of `op`, using tuned kernels only where `has` them.
