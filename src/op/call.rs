@@ -76,11 +76,13 @@ pub(crate) struct View {
 }
 
 impl View {
+    #[inline]
     pub fn new(role: Role, tensor: &Tensor<'_>) -> Self {
         let layout = tensor.layout();
         Self::with_layout(role, layout, tensor.address())
     }
 
+    #[inline]
     pub fn with_layout(role: Role, layout: &crate::Layout, address: u64) -> Self {
         let (dtype, shape) = (layout.dtype(), layout.sizes);
         let unused = [0, 0, 0, dtype.block_bytes()];
@@ -172,7 +174,7 @@ pub(crate) struct Lane {
 
 impl Lane {
     pub fn outputs(&self) -> impl Iterator<Item = &View> {
-        self.out.iter().chain(self.cache.as_ref().map(|cache| &cache.view))
+        [self.out.as_ref(), self.cache.as_ref().map(|cache| &cache.view)].into_iter().flatten()
     }
 
     /// Whether an element in no rotated pair reaches `output` as the bits it was.

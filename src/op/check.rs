@@ -86,7 +86,7 @@ impl<'t, 'm> Memory<'t, 'm> {
         if self.table.is_some_and(|table| table.0.steps.device != *device) {
             return Err(Error::WrongDevice { operand: "rope" });
         }
-        let mut checked = ArrayVec::<(Role, &Tensor<'_>), { Role::ALL.len() }>::new();
+        let mut checked = ArrayVec::<(Role, &Tensor<'_>, u64, u64), { Role::ALL.len() }>::new();
         for (role, tensor) in self.operands() {
             if tensor.buffer().device != *device {
                 return Err(Error::WrongDevice { operand: role.name() });
@@ -95,7 +95,10 @@ impl<'t, 'm> Memory<'t, 'm> {
                 continue;
             }
             check_access(role, tensor)?;
-            for &(earlier_role, earlier) in &checked {
+            let start = tensor.address();
+            let end = start.saturating_add(tensor.layout().extent());
+            let is_near = |&&(_, _, from, to): &&(_, _, u64, u64)| from < end && start < to;
+            for &(earlier_role, earlier, ..) in checked.iter().filter(is_near) {
                 let (output, other) = match (role.is_written(), earlier_role.is_written()) {
                     (true, _) => ((role, tensor), (earlier_role, earlier)),
                     (_, true) => ((earlier_role, earlier), (role, tensor)),
@@ -103,7 +106,7 @@ impl<'t, 'm> Memory<'t, 'm> {
                 };
                 check_apart(output, other, in_place)?;
             }
-            checked.push((role, tensor));
+            checked.push((role, tensor, start, end));
         }
         Ok(())
     }

@@ -35,9 +35,14 @@ pub(crate) fn self_overlap(layout: &Layout) -> Option<bool> {
     if layout.is_empty() {
         return Some(false);
     }
+    // Usually each axis steps over all that the later ones reach.
+    let slack = layout.dtype().block_bytes() - 1;
+    let nest = |reach, axis: Term| (axis.stride > reach).then(|| reach + axis.stride * axis.bound);
+    if terms(layout).try_rfold(slack, nest).is_some() {
+        return Some(false);
+    }
     let mut axes: Terms = terms(layout).collect();
     axes.sort_unstable_by_key(|axis| axis.stride);
-    let slack = layout.dtype().block_bytes() - 1;
     let mut inner_reach = slack;
     // Of two colliding elements, take the widest-strided axis on which they differ. They are 1 or
     // more apart there, and up to the bound apart, either way, on the narrower axes.
@@ -54,7 +59,7 @@ pub(crate) fn self_overlap(layout: &Layout) -> Option<bool> {
     Some(false)
 }
 
-fn terms(layout: &Layout) -> impl Iterator<Item = Term> {
+fn terms(layout: &Layout) -> impl DoubleEndedIterator<Item = Term> {
     let axes = layout.block_counts().into_iter().zip(layout.steps);
     axes.filter(|&(count, _)| count > 1).map(|(count, stride)| Term { stride, bound: count - 1 })
 }

@@ -2,6 +2,8 @@
 //! compiles that header against the offsets here.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::mem::discriminant;
 
 use bytemuck::{Pod, Zeroable};
 
@@ -28,10 +30,9 @@ pub const SHUFFLED: u32 = 3;
 pub const SHARED: u32 = 4;
 
 macro_rules! mirrored {
-    ($($(#[$derive:meta])* struct $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {
+    ($(struct $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {
         $(
             #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-            $(#[$derive])*
             #[repr(C)]
             pub struct $name { $(pub $field: $type),* }
         )*
@@ -51,10 +52,8 @@ mirrored! {
 
     struct Walk { address: u64, outer_stride: u64, inner_count: u64, inner: [Axis; MAX_AXES - 1] }
 
-    #[derive(PartialEq, Eq, Hash)]
     struct Output { dtype: u32, dense: u32, team: u32, word: u32 }
 
-    #[derive(PartialEq, Eq, Hash)]
     struct CopySpec {
         src: u32, rows: u32, dst: Output,
         width: u32, chunks: u32, gathers: u32, general: u32,
@@ -66,7 +65,6 @@ mirrored! {
         src_scale: f32, dst_reciprocal: f32, wide: u64,
     }
 
-    #[derive(PartialEq, Eq, Hash)]
     struct TransposeSpec { src: u32, dst: u32, width: u32 }
 
     struct TransposeArgs {
@@ -75,14 +73,12 @@ mirrored! {
         row_tiles: Divisor, column_tiles: Divisor, src_scale: f32, dst_reciprocal: f32,
     }
 
-    #[derive(PartialEq, Eq, Hash)]
     struct LaneSpec {
         src: u32, weight: u32, out: Output, cache: Output,
         norm: u32, hadamard: u32, partner: u32,
         head_size: u32, width: u32, chunks: u32, busy_threads: u32,
     }
 
-    #[derive(PartialEq, Eq, Hash)]
     struct HeadsSpec {
         lanes: [LaneSpec; 3], rows: u32, shifts: u32, sections: u32, offset: u32, pairs: u32,
     }
@@ -109,7 +105,7 @@ mirrored! {
 }
 
 /// One variant of one family: all that is fixed when it is compiled.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug)]
 pub enum Kernel {
     Copy(CopySpec),
     Transpose(TransposeSpec),
@@ -187,6 +183,21 @@ impl Kernel {
             }),
         };
         a_thread * self.threads()
+    }
+}
+
+/// Every call looks its kernel up, and whole words are quicker to compare than fields.
+impl PartialEq for Kernel {
+    fn eq(&self, other: &Self) -> bool {
+        discriminant(self) == discriminant(other) && self.spec_words() == other.spec_words()
+    }
+}
+
+impl Eq for Kernel {}
+
+impl Hash for Kernel {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.spec_words().hash(state);
     }
 }
 
