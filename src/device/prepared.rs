@@ -29,9 +29,11 @@ impl Prepared {
 
     /// Checks `op` and launches it. On CUDA that allocates, uploads and waits for nothing.
     pub fn run<'m>(&self, op: &impl Operation<'m>) -> Result<()> {
-        let call = op.validate(&self.device)?;
-        self.admit(&call)?;
-        self.program.run(&call)
+        // By reference, since a call is large and `?` would copy it.
+        match &op.validate(&self.device) {
+            Ok(call) => self.admit(call).and_then(|()| self.program.run(call)),
+            Err(error) => Err(error.clone()),
+        }
     }
 
     /// Checks and plans `op` now, which leaves only the launch for later.

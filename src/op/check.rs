@@ -71,7 +71,7 @@ impl<'t, 'm> Memory<'t, 'm> {
     }
 
     /// Checks devices, access and overlap. `in_place` lists the inputs that an output may be.
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish(
         self,
         device: &Device,
@@ -112,6 +112,7 @@ impl<'t, 'm> Memory<'t, 'm> {
     }
 }
 
+#[inline]
 fn check_access(role: Role, tensor: &Tensor<'_>) -> Result<()> {
     let (operand, address, alignment) = (role.name(), tensor.address(), tensor.dtype().alignment());
     if address & (alignment - 1) != 0 && tensor.buffer().device.needs_aligned_elements() {

@@ -29,6 +29,7 @@ struct LaneShape {
 }
 
 impl Signature {
+    #[inline]
     pub fn of(call: &Call<'_, '_>) -> Self {
         let shape = match &call.op {
             Op::Cpy { src, dst } => Shape::Cpy { converts: !src.same_encoding(dst) },
@@ -42,7 +43,8 @@ impl Signature {
                 })
             })),
         };
-        Self { dtypes: call.memory.tensors.map(|tensor| tensor.map(Tensor::dtype)), shape }
+        let dtypes = std::array::from_fn(|role| call.memory.tensors[role].map(Tensor::dtype));
+        Self { dtypes, shape }
     }
 
     /// Refuses a call with another signature, and names the difference.

@@ -37,8 +37,12 @@ pub(crate) fn self_overlap(layout: &Layout) -> Option<bool> {
     }
     // Usually each axis steps over all that the later ones reach.
     let slack = layout.dtype().block_bytes() - 1;
-    let nest = |reach, axis: Term| (axis.stride > reach).then(|| reach + axis.stride * axis.bound);
-    if terms(layout).try_rfold(slack, nest).is_some() {
+    let counts = layout.block_counts();
+    let nest = |reach: u64, axis: usize| {
+        let (stride, bound) = (layout.steps[axis], counts[axis] - 1);
+        (stride > reach || bound == 0).then(|| reach + stride * bound)
+    };
+    if (0..MAX_RANK).try_rfold(slack, nest).is_some() {
         return Some(false);
     }
     let mut axes: Terms = terms(layout).collect();
@@ -59,7 +63,7 @@ pub(crate) fn self_overlap(layout: &Layout) -> Option<bool> {
     Some(false)
 }
 
-fn terms(layout: &Layout) -> impl DoubleEndedIterator<Item = Term> {
+fn terms(layout: &Layout) -> impl Iterator<Item = Term> {
     let axes = layout.block_counts().into_iter().zip(layout.steps);
     axes.filter(|&(count, _)| count > 1).map(|(count, stride)| Term { stride, bound: count - 1 })
 }

@@ -26,10 +26,12 @@ pub(super) fn plan(
     let elements = op.lanes.iter().fold(0_u64, |sum, lane| sum.saturating_add(lane.src.len()));
     let chunks = target.chunks_for(elements, op.lanes.iter().any(quantises));
     let tuned = tuned_kernel(op, chunks, target).filter(has);
-    match tuned.map(|kernel| heads_args::launch(op, kernel, target)) {
-        Some(Ok(launch)) => emit(&launch),
-        _ => emit(&heads_args::launch(op, strided_kernel(op), target)?),
+    if let Some(kernel) = tuned
+        && let Ok(launch) = &heads_args::launch(op, kernel, target)
+    {
+        return emit(launch);
     }
+    emit(&heads_args::launch(op, strided_kernel(op), target)?)
 }
 
 pub(super) fn kernels(op: &Heads, target: &Target) -> impl Iterator<Item = Kernel> {
@@ -38,7 +40,8 @@ pub(super) fn kernels(op: &Heads, target: &Target) -> impl Iterator<Item = Kerne
 }
 
 fn quantises(lane: &Lane) -> bool {
-    lane.outputs().any(|view| view.dtype.is_block())
+    lane.out.is_some_and(|out| out.dtype.is_block())
+        || lane.cache.is_some_and(|cache| cache.view.dtype.is_block())
 }
 
 fn spec(op: &Heads, lane_spec: impl Fn(&Lane) -> Option<LaneSpec>) -> Option<HeadsSpec> {
@@ -83,7 +86,8 @@ fn tuned_kernel(op: &Heads, chunks: u32, target: &Target) -> Option<Kernel> {
     let mut spec = spec(op, |lane| {
         let pairing = pairing.filter(|_| lane.rotates);
         let quantises = quantises(lane);
-        let dtypes = lane.outputs().chain([&lane.src]).map(|view| view.dtype);
+        let (out, cache) = (lane.out.map(|out| out.dtype), lane.cache.map(|c| c.view.dtype));
+        let dtypes = [out, cache, None].map(|dtype| dtype.unwrap_or(lane.src.dtype));
         let with_width = |width| tuned_lane(lane, pairing, width, chunks, target);
         match best_width(dtypes, quantises) {
             8 if quantises => with_width(8),
@@ -107,7 +111,8 @@ fn tuned_lane(
     let head_size = lane.src.shape[3];
     if !(1..=MAX_HEAD_SIZE).contains(&head_size)
         || !head_size.is_multiple_of(width.into())
-        || !lane.weight.iter().chain([&lane.src]).all(|input| is_dense(input, width))
+        || !is_dense(&lane.src, width)
+        || lane.weight.is_some_and(|weight| !is_dense(&weight, width))
     {
         return None;
     }
@@ -174,5 +179,5 @@ fn address_bits(view: &View) -> u64 {
 /// Whether each chunk is one aligned run of bytes.
 fn is_dense(view: &View, width: u32) -> bool {
     view.strides[3] == view.dtype.block_bytes()
-        && address_bits(view).is_multiple_of(chunk_alignment(view.dtype, width))
+        && address_bits(view) & (chunk_alignment(view.dtype, width) - 1) == 0
 }

@@ -82,7 +82,7 @@ fn best_width(dtypes: impl IntoIterator<Item = DType>, quantises: bool) -> u32 {
 
 /// What the address of a chunk of `width` elements must be a multiple of.
 fn chunk_alignment(dtype: DType, width: u32) -> u64 {
-    if dtype.is_block() { 2 } else { ACCESS.min(dtype.bytes(width.into())) }
+    if dtype.is_block() { 2 } else { ACCESS.min(dtype.block_bytes() * u64::from(width)) }
 }
 
 impl Output {
