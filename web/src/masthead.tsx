@@ -5,7 +5,7 @@ const KINDS = { gpu: "WebGPU", software: "WebGPU, software", cpu: "no WebGPU" };
 const STAGES = [
   ["Read", "a token's keys"],
   ["Rotate", "by its position"],
-  ["Quantise", "to the cache's type"],
+  ["Quantise", "to the cache type"],
   ["Scatter", "into its slot"],
 ];
 
@@ -34,11 +34,10 @@ export function Introduction() {
   return (
     <div class="introduction">
       <div>
-        <h1>The KV-cache write path, in one launch</h1>
+        <h1>The KV-cache write path, live in your browser</h1>
         <p>
           For each token and layer, a language model rotates the keys (RoPE) and stores them in a
-          cache. kvrope does that in one kernel, with exact angles at any position. It is running in
-          this page.
+          cache. kvrope does that in one kernel, with exact angles at any position.
         </p>
       </div>
       <figure class="stages">

@@ -45,3 +45,31 @@ test("every case file in KVROPE_CASES passes on WebGPU", async ({ demo }) => {
     console.log(`${basename(file)}: ${await tally.innerText()}`);
   }
 });
+
+// A software adapter gets kernels with loops, so the tests above never see the unrolled ones.
+test("the browser accepts the WGSL that real GPUs get", async ({ demo }) => {
+  await demo.beforeWorkers(() => {
+    Object.defineProperty(GPUAdapterInfo.prototype, "isFallbackAdapter", { value: false });
+    const create = GPUDevice.prototype.createShaderModule;
+    GPUDevice.prototype.createShaderModule = function (descriptor) {
+      create
+        .call(this, descriptor)
+        .getCompilationInfo()
+        .then(({ messages }) => {
+          for (const { message } of messages) console.error(`${descriptor.label}: ${message}`);
+          console.debug("parsed");
+        });
+      // Parsing is quick, but building the pipeline would take minutes.
+      return create.call(this, { code: "@compute @workgroup_size(1) fn main() {}" });
+    };
+  });
+  let parsed = 0;
+  demo.page.on("console", (message) => {
+    if (message.text() === "parsed") parsed++;
+  });
+  await demo.open();
+  await expect(demo.page.getByLabel("Adapter")).toContainText("(WebGPU)");
+  await demo.startRun("Run the suite");
+  await expect(demo.button("Stop")).toBeHidden({ timeout: TIMEOUT });
+  expect(parsed).toBeGreaterThan(100);
+});

@@ -37,6 +37,7 @@ export function Accuracy({ engine, model, hasWebGpu }: Props) {
               the context grows tenfold. kvrope multiplies 64-bit fractions of a turn, which wrap
               round exactly.
             </p>
+            <p>At small positions, the plain shader's error is that of this adapter's own sine.</p>
             {error && <p class="notice">Not measured: {error}</p>}
           </div>
           <div>

@@ -44,7 +44,7 @@ export function Check({ run, mayStart, hasWebGpu }: Props) {
           <Problem>{run.error && `The check ended early: ${run.error}`}</Problem>
           {tallies.map(({ error, ...tally }, index) =>
             error ? (
-              <Problem key={index}>{`Can't read ${tally.title}: ${error}`}</Problem>
+              <Problem key={index}>{`Can't run ${tally.title}: ${error}`}</Problem>
             ) : (
               <Progress key={index} verb="passed" running={run.running} {...tally} />
             ),

@@ -13,7 +13,7 @@ export interface Tally {
   successes: number;
   failures: Failure[];
   current?: string;
-  /** Why the file can't be read. */
+  /** Why no case can run. */
   error?: string;
 }
 

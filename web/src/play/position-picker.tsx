@@ -1,3 +1,4 @@
+import { useState } from "preact/hooks";
 import { count } from "../ui/format.js";
 
 export const LAST_POSITION = 10_000_000;
@@ -18,21 +19,22 @@ interface Props {
 }
 
 export function PositionPicker({ position, onChange }: Props) {
+  const [draft, setDraft] = useState<string>();
+  const commit = (text: string) => {
+    const typed = Math.round(Number(text.replaceAll(/[,_\s]/g, "")));
+    if (!Number.isNaN(typed)) onChange(Math.min(Math.max(typed, 0), LAST_POSITION));
+    setDraft(undefined);
+  };
   return (
     <div class="field position">
       <label for="position">Position</label>
       <input
         id="position"
         inputMode="numeric"
-        value={count(position)}
-        onChange={({ currentTarget }) => {
-          const typed = Math.round(Number(currentTarget.value.replaceAll(/[,_\s]/g, "")));
-          const taken = Number.isNaN(typed)
-            ? position
-            : Math.min(Math.max(typed, 0), LAST_POSITION);
-          currentTarget.value = count(taken);
-          onChange(taken);
-        }}
+        value={draft ?? count(position)}
+        onInput={(event) => setDraft(event.currentTarget.value)}
+        onChange={(event) => commit(event.currentTarget.value)}
+        onBlur={() => setDraft(undefined)}
       />
       <input
         type="range"

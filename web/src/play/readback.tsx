@@ -21,7 +21,7 @@ export function Readback({ preview, cache }: { preview?: Preview; cache?: CacheC
         <Stat
           label="Bytes a token"
           value={cache && count(cache.bytesPerToken)}
-          note={cache && `one layer's K, ${figure(cache.bitsPerElement)} bits a value`}
+          note={cache && `one layer's K, ${figure(cache.bitsPerElement)} bits each`}
         />
         <Stat
           label="Quantisation error"
@@ -31,7 +31,7 @@ export function Readback({ preview, cache }: { preview?: Preview; cache?: CacheC
         <Stat
           label="Rotation error"
           value={preview && figure(preview.error)}
-          note="largest, against f64 angles"
+          note="largest, against f64"
         />
         <Stat
           label="Slots filled"
@@ -42,26 +42,26 @@ export function Readback({ preview, cache }: { preview?: Preview; cache?: CacheC
       <div class="heat-maps">
         <HeatMap
           title="K before rotation"
-          axes="The next tokens down, the first head's elements across"
+          axes="A row for each coming token, of its first head"
           values={preview?.before}
           {...tokens}
         />
         <HeatMap
           title="K after rotation"
-          axes="Fast pairs turn with every token, slow ones hardly at all"
+          axes="Fast pairs turn at each token, slow ones hardly"
           values={preview?.after}
           {...tokens}
         />
         <HeatMap
           title="Cache slots"
-          axes="The stored bytes, decoded: a slot a row"
+          axes="A row for each slot, decoded from its bytes"
           values={cache?.values}
           scale={KEY_SCALE}
           {...slots}
         />
         <HeatMap
           title="What quantising changed"
-          axes="In block types, an outlier coarsens its whole block"
+          axes="In block types, an outlier coarsens its block"
           values={cache?.errors}
           scale={cache?.errors.reduce((most, error) => Math.max(most, Math.abs(error)), 0) ?? 0}
           {...slots}

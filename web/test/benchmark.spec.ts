@@ -1,0 +1,70 @@
+import { readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, MARKUP, test } from "./demo.js";
+
+const REPORTS = "../benches/reports";
+
+function report(device: string, version = 1): string {
+  const timed = (name: string, us: number) => ({
+    name,
+    bytes: 1000,
+    median_us: us,
+    min_us: us,
+    max_us: us,
+  });
+  const workloads = [timed("append_kv/f32-f16/7t", 2), timed("append_kv/f32-f16/unfused/7t", 5)];
+  const run = { device, driver: "none", backend: "cuda", copy_gbps: 2, workloads };
+  return JSON.stringify({ format: "kvrope-bench", version, kvrope: "0.1.0", runs: [run] });
+}
+
+test("a run is charted, and its download is a report that kvrope reads", async ({ demo }) => {
+  await demo.open();
+  const part = demo.part("Benchmark");
+  await expect(demo.button("Download the report")).toBeDisabled();
+  await demo.startRun("Run the benchmark");
+  await expect(demo.button("Stop")).toBeHidden({ timeout: 240_000 });
+  await expect(part.getByRole("status")).toHaveText(/^\d+ timed, 0 failed$/);
+  const chart = part.locator("figure", { hasText: "this browser" });
+  for (const operation of ["append_kv", "rope_set_rows"]) {
+    await part.getByRole("radio", { name: operation }).check();
+    await expect(chart).toContainText(`${operation}/f32-f16`);
+    await expect(chart.locator(".pair").first()).toHaveText(/^1 token[\d.]+×[\d.,]+ µs[\d.,]+ µs$/);
+  }
+
+  const download = demo.page.waitForEvent("download");
+  await demo.button("Download the report").click();
+  const text = readFileSync(await (await download).path(), "utf8");
+  const [run] = JSON.parse(text).runs;
+  expect(run.backend).toBe("wgpu");
+  await expect(demo.page.getByLabel("Adapter")).toContainText(run.device);
+  await expect(part.getByRole("status")).toHaveText(`${run.workloads.length} timed, 0 failed`);
+  await demo.drop(part, { "saved.json": text });
+  await expect(part.locator("figure", { hasText: "saved.json" })).toContainText(run.device);
+});
+
+test("the project's reports are shown", async ({ demo }) => {
+  await demo.open();
+  const runs = readdirSync(REPORTS)
+    .filter((name) => name.endsWith(".json"))
+    .sort()
+    .map((name) => JSON.parse(readFileSync(join(REPORTS, name), "utf8")))
+    .flatMap(({ format, runs }) => (format === "kvrope-bench" ? runs : []));
+  const charts = demo.part("Benchmark").locator("figure");
+  await expect(charts.locator("figcaption strong")).toHaveText(runs.map(({ device }) => device));
+  await expect(charts.filter({ hasText: "NVIDIA" }).first()).toContainText("×");
+});
+
+test("other reports are added as text, and bad ones refused", async ({ demo }) => {
+  await demo.open();
+  const part = demo.part("Benchmark");
+  await demo.drop(part, { "a.json": "{}", "b.json": report(MARKUP), "c.json": report("later", 2) });
+  await expect(part.getByRole("alert")).toHaveText([
+    /a.json: not a report/,
+    /c.json: .* version is 2/,
+  ]);
+  const chart = part.locator("figure", { hasText: "b.json" });
+  await expect(chart).toContainText(MARKUP);
+  await expect(chart.locator(".pair")).toHaveText("7 tokens2.50×2 µs5 µs");
+  await part.getByText(/^All \d+ workloads/).click();
+  await expect(part.getByRole("row", { name: "append_kv/f32-f16/7t" })).toContainText("2 (25%)");
+});

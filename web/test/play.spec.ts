@@ -1,0 +1,142 @@
+import { type Demo, expect, MARKUP, parseFigure, test } from "./demo.js";
+
+const LLAMA = { model_type: "llama", head_dim: 32, num_attention_heads: 2, rope_theta: 10_000 };
+
+async function chooseCache(demo: Demo, dtype: string) {
+  await demo.page.getByRole("radio", { name: dtype, exact: true }).check();
+}
+
+/** Holds the pair of elements 1 and 17 to the formula, within the three digits shown. */
+async function expectRotation(demo: Demo, position: number) {
+  await demo.setPosition(position);
+  const [a, b] = [await demo.cell("K before", 0, 1), await demo.cell("K before", 0, 17)];
+  const angle = position * LLAMA.rope_theta ** (-2 / LLAMA.head_dim);
+  const [cos, sin] = [Math.cos(angle), Math.sin(angle)];
+  expect(Math.hypot(a, b)).toBeGreaterThan(0.2);
+  expect(await demo.cell("K after", 0, 1)).toBeCloseTo(a * cos - b * sin, 1.6);
+  expect(await demo.cell("K after", 0, 17)).toBeCloseTo(a * sin + b * cos, 1.6);
+}
+
+test("a pasted config rotates by the formula, from position 0 to 10 million", async ({ demo }) => {
+  await demo.open();
+  await demo.pasteConfig(LLAMA);
+  for (const position of [0, 3, 10_000_000]) {
+    await expectRotation(demo, position);
+    expect(await demo.figure("Rotation error")).toBeLessThan(5e-6);
+  }
+  const field = demo.page.getByRole("textbox", { name: "Position" });
+  for (const [typed, taken] of Object.entries({
+    "-5": "0",
+    "1e9": "10,000,000",
+    x: "10,000,000",
+  })) {
+    await demo.setPosition(typed);
+    await expect(field).toHaveValue(taken);
+  }
+});
+
+test("appended tokens fill slots with the rotated keys, and then replace the oldest", async ({
+  demo,
+}) => {
+  await demo.open();
+  await chooseCache(demo, "f32");
+  await demo.button("Clear").click();
+  await expect(demo.stat("Slots filled")).toHaveText("0 of 48");
+  await demo.setPosition(77);
+  const rotated = await demo.cell("K after", 0, 2);
+
+  await demo.button("Append a token").click();
+  await expect(demo.stat("Slots filled")).toHaveText("1 of 48");
+  expect(await demo.readCell("Cache slots", 4, 2)).toMatch(/^slot 4 \(position 77\)/);
+  expect(await demo.cell("Cache slots", 4, 2)).toBe(rotated);
+  expect(await demo.readCell("Cache slots", 5, 2)).toBe("slot 5 (empty), element 2: 0");
+
+  for (let click = 0; click < 6; click++) await demo.button("Append 8 tokens").click();
+  await expect(demo.stat("Slots filled")).toHaveText("48 of 48");
+  expect(await demo.readCell("Cache slots", 4, 0)).toMatch(/^slot 4 \(position 125\)/);
+});
+
+test("each cache type has its size and its error, which a Hadamard lowers", async ({ demo }) => {
+  await demo.open();
+  const bits = { f32: 32, f16: 16, bf16: 16, q8_0: 8.5, f8e4m3: 8, f8e5m2: 8, q4_0: 4.5 };
+  let lastError = -1;
+  for (const [dtype, size] of Object.entries(bits)) {
+    await chooseCache(demo, dtype);
+    expect(await demo.figure("Bytes a token")).toBe((8 * 128 * size) / 8);
+    const error = await demo.figure("Quantisation error");
+    expect(error, dtype).toBeGreaterThan(lastError);
+    lastError = error;
+  }
+  expect(lastError).toBeLessThan(20);
+  await demo.page.getByLabel("Hadamard").check();
+  expect(await demo.figure("Quantisation error")).toBeLessThan(0.8 * lastError);
+});
+
+test("every preset rotates exactly, where f32 angles drift", async ({ demo }) => {
+  await demo.open();
+  const models = demo.page.getByLabel("Model");
+  const presets = (await models.locator("option").allInnerTexts()).slice(0, -1);
+  expect(presets.length).toBeGreaterThan(3);
+  const rows = demo.part("Accuracy").locator("tbody tr");
+  await demo.page.getByText("The figures").click();
+  for (const preset of presets) {
+    await models.selectOption(preset);
+    expect(await demo.figure("Rotation error"), preset).toBeLessThan(5e-6);
+    expect(await demo.figure("kvrope"), preset).toBeLessThan(1e-6);
+    expect(await demo.figure("Plain f32 angles"), preset).toBeGreaterThan(0.01);
+    // At first the plain shader is right too, so what grows is the angle's error.
+    expect(parseFigure(await rows.first().locator("td").last().innerText())).toBeLessThan(2e-3);
+    await expect(rows.last()).toContainText("10,000,000");
+    await expect(demo.page.getByRole("alert")).toHaveCount(0);
+  }
+  await expect(demo.part("Accuracy").locator("circle")).toHaveCount(2 * (await rows.count()));
+});
+
+test("layer types and pairings can be chosen", async ({ demo }) => {
+  await demo.open();
+  await demo.pasteConfig({ model_type: "gemma3_text", head_dim: 32 });
+  const full = await demo.cell("K after", 0, 1);
+  await demo.page.getByRole("radio", { name: "sliding_attention" }).check();
+  expect(await demo.cell("K after", 0, 1)).not.toBe(full);
+
+  await demo.pasteConfig({ ...LLAMA, model_type: "unheard_of" });
+  await expect(demo.page.getByRole("alert")).toContainText("choose a pairing");
+  await demo.page.getByRole("radio", { name: "neox" }).check();
+  await expectRotation(demo, 5);
+});
+
+test("a bad config gives a message, as text, and the next one works", async ({ demo }) => {
+  await demo.open();
+  const refusals: [string | object, string][] = [
+    ["", "not a JSON object"],
+    [{ ...LLAMA, rope_scaling: { rope_type: MARKUP } }, MARKUP],
+    [{ ...LLAMA, head_dim: 16_384, num_attention_heads: 64 }, "this page takes"],
+    [{ ...LLAMA, head_dim: 80 }, "32"],
+  ];
+  for (const [config, message] of refusals) {
+    await demo.pasteConfig(config);
+    await expect(demo.page.getByRole("alert")).toContainText(message);
+    await expect(demo.stat("Bytes a token")).toHaveText("–");
+  }
+  await chooseCache(demo, "f16");
+  expect(await demo.figure("Bytes a token")).toBe(2 * 80 * 2);
+  await expect(demo.page.getByRole("alert")).toHaveCount(0);
+});
+
+for (const [what, script] of Object.entries({
+  WebGPU: () => Reflect.deleteProperty(Object.getPrototypeOf(navigator), "gpu"),
+  "an adapter": () => Object.assign(GPU.prototype, { requestAdapter: async () => null }),
+})) {
+  test(`without ${what}, the page says how to get it and plays on the CPU`, async ({ demo }) => {
+    await demo.beforeWorkers(script);
+    await demo.open();
+    await expect(demo.page.getByLabel("Adapter")).toHaveText("CPU reference (no WebGPU)");
+    await expect(demo.page.getByRole("note")).toContainText("To get it");
+    await expect(demo.part("Check")).toContainText("needs WebGPU");
+    await expect(demo.button("Run the benchmark")).toBeDisabled();
+    await demo.pasteConfig(LLAMA);
+    await expectRotation(demo, 1_000_000);
+    await demo.button("Append a token").click();
+    await expect(demo.stat("Slots filled")).toHaveText("33 of 48");
+  });
+}
