@@ -45,6 +45,8 @@ pub mod wgpu30;
 
 #[cfg(feature = "cuda")]
 pub use backend::cuda::{cudarc019, raw as cuda};
+#[cfg(feature = "sycl")]
+pub use backend::sycl::raw as sycl;
 pub use device::{Backend, Bound, Device, DeviceInfo, DeviceKind, Prepared, Survey, Unavailable};
 pub use error::{Error, LayoutError, Result};
 pub use op::{

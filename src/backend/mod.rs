@@ -7,6 +7,8 @@ pub(crate) mod cpu;
 pub(crate) mod cuda;
 #[cfg(any(feature = "cuda", feature = "sycl"))]
 mod native;
+#[cfg(feature = "sycl")]
+pub(crate) mod sycl;
 #[cfg(feature = "wgpu")]
 pub(crate) mod wgpu;
 
@@ -104,12 +106,19 @@ pub(crate) trait Launches: Shared + Any {
 
 /// The devices of `backend`: at least one, or [`Error::Unavailable`] with the remedy.
 pub(crate) async fn list(backend: Backend) -> Result<Vec<DeviceInfo>> {
+    #[cfg(feature = "sycl")]
+    if backend == Backend::Wgpu {
+        sycl::load_before_other_drivers();
+    }
     match backend {
         #[cfg(feature = "cuda")]
         Backend::Cuda => cuda::list(),
+        #[cfg(feature = "sycl")]
+        Backend::Sycl => sycl::list(),
         Backend::Cpu => Ok(vec![cpu::info()]),
         #[cfg(feature = "wgpu")]
         Backend::Wgpu => wgpu::list().await,
+        #[allow(unreachable_patterns, reason = "a build can have every back end")]
         _ => Err(not_built(backend)),
     }
 }
@@ -119,9 +128,12 @@ pub(crate) async fn open(info: &DeviceInfo) -> Result<Arc<dyn Engine>> {
     match info.backend {
         #[cfg(feature = "cuda")]
         Backend::Cuda => cuda::open(info),
+        #[cfg(feature = "sycl")]
+        Backend::Sycl => sycl::open(info),
         Backend::Cpu => Ok(cpu::open()),
         #[cfg(feature = "wgpu")]
         Backend::Wgpu => wgpu::open(info).await,
+        #[allow(unreachable_patterns, reason = "a build can have every back end")]
         backend => Err(not_built(backend)),
     }
 }

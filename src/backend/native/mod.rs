@@ -1,6 +1,7 @@
 //! What CUDA and SYCL share: planning, a table of loaded kernels, and the row fault. A vendor
 //! supplies a [`Driver`].
 
+#[cfg(feature = "cuda")]
 mod cache;
 #[cfg(all(test, feature = "conformance"))]
 pub(super) mod recorder;
@@ -10,6 +11,7 @@ mod tests;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+#[cfg(feature = "cuda")]
 pub(crate) use cache::KernelCache;
 
 use super::{Engine, Launches, Pending, Program, ready};

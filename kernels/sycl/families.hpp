@@ -1,0 +1,101 @@
+// The kernel families as templates. Only what sizes an array is a template parameter; the rest of
+// a spec is an ordinary argument, so a few instances serve every dtype and stage.
+#pragma once
+
+#include "primitives.hpp"
+// The shared code needs the primitives first.
+#include "copy.h"
+#include "heads.h"
+#include "strided.h"
+#include "transpose.h"
+
+namespace kvrope {
+
+template <int V, int N, bool GENERAL>
+struct Copy {
+    using Spec = CopySpec;
+    using Args = CopyArgs;
+    static constexpr u32 THREADS = COPY_THREADS;
+
+    static bool serves(const Spec& spec) {
+        return spec.width == V && spec.chunks == N && spec.general == GENERAL;
+    }
+
+    static KV_INLINE void run(const Thread& thread, Spec spec, const Args& args) {
+        // Its 64-bit path indexes the arguments, which would move them to private memory.
+        spec.general = GENERAL;
+        copy<V, N>(thread, spec, args);
+    }
+};
+
+template <int V>
+struct Transpose {
+    using Spec = TransposeSpec;
+    using Args = TransposeArgs;
+    static constexpr u32 THREADS = TRANSPOSE_THREADS;
+
+    static bool serves(const Spec& spec) { return spec.width == V; }
+
+    static KV_INLINE void run(const Thread& thread, const Spec& spec, const Args& args) {
+        transpose<V>(thread, spec, args);
+    }
+};
+
+struct Specs {
+    HeadsSpec spec;
+    LaneSpec lane;
+};
+
+// The number of lanes is a parameter only to spare the driver dead code when there is one.
+template <int LANES, class Lane>
+struct Lanes {
+    using Spec = HeadsSpec;
+    using Args = HeadsArgs;
+    static constexpr u32 THREADS = Lane::THREADS;
+
+    static bool serves(const Spec& spec) {
+        for (int index = 0; index < 3; index++) {
+            const LaneSpec& lane = spec.lanes[index];
+            if (lane.src != ABSENT && (index >= LANES || !Lane::serves(lane))) return false;
+        }
+        return true;
+    }
+
+    template <int LANE = 0>
+    static KV_INLINE void run(const Thread& thread, const Spec& spec, const Args& args) {
+        Lane::template run<LANE>(thread, {spec, spec.lanes[LANE]}, args);
+        if constexpr (LANE + 1 < LANES) run<LANE + 1>(thread, spec, args);
+    }
+};
+
+// The lanes of one launch can differ in width.
+struct HeadsLane {
+    static constexpr u32 THREADS = HEADS_THREADS;
+    static constexpr int CHUNKS = 2;
+
+    static bool serves(const LaneSpec& lane) {
+        return (lane.width == 4 || lane.width == 8) && lane.chunks == CHUNKS;
+    }
+
+    template <int LANE>
+    static KV_INLINE void run(const Thread& thread, const Specs& specs, const HeadsArgs& args) {
+        specs.lane.width == 4 ? heads<LANE, 4, CHUNKS>(thread, specs, args)
+                              : heads<LANE, 8, CHUNKS>(thread, specs, args);
+    }
+};
+
+struct StridedLane {
+    static constexpr u32 THREADS = STRIDED_THREADS;
+    // What the longest head takes.
+    static constexpr int PASSES = 8;
+
+    static bool serves(const LaneSpec& lane) { return lane.chunks == 1 || lane.chunks == PASSES; }
+
+    template <int LANE>
+    static KV_INLINE void run(const Thread& thread, const Specs& specs, const HeadsArgs& args) {
+        specs.lane.chunks == 1 ? strided<LANE, 1>(thread, specs, args)
+                               : strided<LANE, PASSES>(thread, specs, args);
+    }
+};
+
+}  // namespace kvrope

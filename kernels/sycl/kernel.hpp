@@ -1,0 +1,130 @@
+// Picks the template instance that serves a spec, compiles it for a device, and launches it.
+#pragma once
+
+#include <memory>
+#include <stdexcept>
+#include <string_view>
+#include <vector>
+
+#include "families.hpp"
+
+namespace kvrope {
+
+// The host's side is src/backend/sycl/interface.rs.
+struct Variant {
+    const char* family;
+    const void* spec;
+    u32 subgroup;
+    u32 shared_bytes;
+};
+
+// Where a driver compiles SPIR-V, the spec is a specialisation constant, and every branch on it
+// folds away. Other targets are compiled before the spec is known. They read it from the kernel's
+// arguments, since SYCL would emulate the constant with a buffer and load the code again for each.
+#if defined(__SPIR__) && !__is_target_arch(spir64_gen) && !__is_target_arch(spir64_x86_64)
+constexpr bool SPECIALISES = true;
+#else
+constexpr bool SPECIALISES = false;
+#endif
+
+template <class Spec>
+inline constexpr sycl::specialization_id<Spec> SPEC;
+
+template <class Family, u32 SUBGROUP>
+struct Entry {
+    using Spec = typename Family::Spec;
+
+    typename Family::Args args;
+    Spec spec;
+    sycl::local_accessor<Words<4>> memory;
+
+    [[sycl::reqd_work_group_size(Family::THREADS), sycl::reqd_sub_group_size(SUBGROUP)]] void
+    operator()(sycl::nd_item<1> item, sycl::kernel_handler handler) const {
+        const Thread thread(item, SUBGROUP, memory[0].word);
+        if constexpr (SPECIALISES) {
+            Family::run(thread, handler.get_specialization_constant<SPEC<Spec>>(), args);
+        } else {
+            Family::run(thread, spec, args);
+        }
+    }
+};
+
+class Kernel {
+  public:
+    virtual ~Kernel() = default;
+    virtual void launch(sycl::queue& queue, const void* args, u32 groups) const = 0;
+};
+
+template <class Family, u32 SUBGROUP>
+class Instance : public Kernel {
+    using Spec = typename Family::Spec;
+    using Args = typename Family::Args;
+    using Own = Entry<Family, SUBGROUP>;
+    using State = sycl::bundle_state;
+
+  public:
+    Instance(const sycl::queue& queue, const Spec& spec, u32 shared_bytes)
+        : spec(spec),
+          shared_words(shared_bytes / sizeof(Words<4>) + 1),
+          bundle(compile(queue.get_context(), {queue.get_device()})) {}
+
+    void launch(sycl::queue& queue, const void* args, u32 groups) const override {
+        const sycl::nd_range<1> range(size_t(groups) * Family::THREADS, Family::THREADS);
+        queue.submit([&](sycl::handler& handler) {
+            const Own entry = {*static_cast<const Args*>(args), spec, {shared_words, handler}};
+            handler.use_kernel_bundle(bundle);
+            handler.parallel_for(range, entry);
+        });
+    }
+
+  private:
+    auto compile(const sycl::context& context, const std::vector<sycl::device>& device) const {
+        const std::vector id = {sycl::get_kernel_id<Own>()};
+        if (!sycl::has_kernel_bundle<State::input>(context, device, id)) {
+            return sycl::get_kernel_bundle<State::executable>(context, device, id);
+        }
+        auto source = sycl::get_kernel_bundle<State::input>(context, device, id);
+        if (source.template has_specialization_constant<SPEC<Spec>>()) {
+            source.template set_specialization_constant<SPEC<Spec>>(spec);
+        }
+        return sycl::build(source);
+    }
+
+    Spec spec;
+    size_t shared_words;
+    sycl::kernel_bundle<State::executable> bundle;
+};
+
+// The first of these families that serves the variant.
+template <u32 SUBGROUP, class Family, class... Others>
+std::unique_ptr<Kernel> first_of(const sycl::queue& queue, const Variant& variant) {
+    const auto& spec = *static_cast<const typename Family::Spec*>(variant.spec);
+    if (Family::serves(spec)) {
+        return std::make_unique<Instance<Family, SUBGROUP>>(queue, spec, variant.shared_bytes);
+    }
+    if constexpr (sizeof...(Others) > 0) return first_of<SUBGROUP, Others...>(queue, variant);
+    throw std::invalid_argument("no template instance serves this kernel");
+}
+
+template <u32 SUBGROUP>
+std::unique_ptr<Kernel> load(const sycl::queue& queue, const Variant& variant) {
+    const std::string_view family = variant.family;
+    if (family == "heads") {
+        return first_of<SUBGROUP, Lanes<1, HeadsLane>, Lanes<3, HeadsLane>>(queue, variant);
+    }
+    if (family == "strided") {
+        return first_of<SUBGROUP, Lanes<1, StridedLane>, Lanes<3, StridedLane>>(queue, variant);
+    }
+    if (family == "transpose") {
+        return first_of<SUBGROUP, Transpose<4>, Transpose<1>>(queue, variant);
+    }
+    return first_of<SUBGROUP, Copy<4, 2, false>, Copy<8, 2, false>, Copy<1, 4, true>,
+                    Copy<8, 1, true>>(queue, variant);
+}
+
+inline std::unique_ptr<Kernel> load(const sycl::queue& queue, const Variant& variant) {
+    if (variant.subgroup == 8) return load<8>(queue, variant);
+    return variant.subgroup == 16 ? load<16>(queue, variant) : load<32>(queue, variant);
+}
+
+}  // namespace kvrope

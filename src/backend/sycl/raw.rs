@@ -1,0 +1,60 @@
+//! Working on an engine's own `sycl::queue` and USM memory, by raw pointers.
+//!
+//! The engine's SYCL code must use the same `libsycl.so` as this crate's, so build both with one
+//! version of oneAPI.
+
+use std::ffi::c_void;
+
+use super::queue::Queue;
+use crate::backend::native::Native;
+use crate::error::Result;
+use crate::tensor::Storage;
+use crate::{Backend, Buffer, Device};
+
+/// A device that launches on the caller's `sycl::queue`, which is refused unless it is in-order.
+///
+/// The device keeps a copy of the queue, so the original may go. Asynchronous errors stay with the
+/// queue's own handler, for the caller's next `wait_and_throw`.
+///
+/// # Safety
+///
+/// `queue` points to a `sycl::queue` of the SYCL runtime that this crate uses.
+pub unsafe fn adopt_queue(queue: *const c_void) -> Result<Device> {
+    // SAFETY: the caller's promise is the same.
+    Native::open(unsafe { Queue::adopt(queue) }?).map(Device::new)
+}
+
+/// Views `len` bytes of the caller's USM memory as a buffer. This allocates nothing.
+///
+/// # Safety
+///
+/// - The bytes from `address` on are a device, shared or host allocation in the context of the
+///   device's queue, and one that its device can access.
+/// - They stay allocated for `'m`, and until the work launched on them has finished. `sycl::free`
+///   does not wait for that.
+/// - Any use of them on another queue or on the host is ordered against that work.
+pub unsafe fn adopt_memory<'m>(device: &Device, address: u64, len: u64) -> Result<Buffer<'m>> {
+    queue_of(device)?;
+    Ok(Buffer {
+        device: device.clone(),
+        address,
+        len,
+        writable: true,
+        storage: Storage::Pointer(None),
+    })
+}
+
+/// A pointer to the device's `sycl::queue`, for the caller's own kernels. It lives as long as the
+/// device does, and must not be deleted.
+pub fn queue(device: &Device) -> Result<*mut c_void> {
+    queue_of(device).map(Queue::native)
+}
+
+/// The USM pointer to the buffer's first byte, valid as long as the buffer is.
+pub fn address(buffer: &Buffer<'_>) -> Result<u64> {
+    queue_of(buffer.device()).map(|_| buffer.address)
+}
+
+fn queue_of(device: &Device) -> Result<&Queue> {
+    Ok(&device.engine_as::<Native<Queue>>(Backend::Sycl)?.driver)
+}
