@@ -42,13 +42,13 @@ export function Readback({ preview, cache }: { preview?: Preview; cache?: CacheC
       <div class="heat-maps">
         <HeatMap
           title="K before rotation"
-          axes="A row for each coming token, of its first head"
+          axes="The next tokens' first head, a row each"
           values={preview?.before}
           {...tokens}
         />
         <HeatMap
           title="K after rotation"
-          axes="Fast pairs turn at each token, slow ones hardly"
+          axes="Fast pairs make waves; slow pairs barely move"
           values={preview?.after}
           {...tokens}
         />
