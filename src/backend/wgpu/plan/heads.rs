@@ -135,9 +135,12 @@ impl LaneShape {
         }
         let ops = LaneOperands::of(LaneOperands::lane_of(op));
         let [a, b, c, step] = view.strides;
-        let run = if step == view.dtype.block_bytes() { self.head_size.into() } else { 1 };
         let is_written = op == ops.out || op == ops.cache;
-        Access::widest(view.dtype, self.width, is_written, run, view.address | a | b | c)
+        if step != view.dtype.block_bytes() {
+            return Access::scalar(view.dtype, self.width, is_written);
+        }
+        let address_bits = view.address | a | b | c;
+        Access::widest(view.dtype, self.width, is_written, self.head_size.into(), address_bits)
     }
 }
 
