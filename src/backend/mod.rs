@@ -84,7 +84,8 @@ pub(crate) trait Engine: Shared + Any {
 pub(crate) enum Timed<'a> {
     /// These calls, one after the other.
     Calls(&'a [Bound<'static>]),
-    /// The vendor's own copy from the first buffer of each pair to the second, which is as long.
+    /// The vendor's own copy, or a plain one if that is faster, from the first buffer of each
+    /// pair to the second, which is as long.
     Copies(&'a [(Buffer<'static>, Buffer<'static>)]),
 }
 

@@ -1,6 +1,7 @@
 //! Fits workloads to a device, and checks and times them one by one.
 
 use std::collections::{HashSet, VecDeque};
+use std::time::Duration;
 
 use super::calls::Shared;
 use super::layer::{self, Layer};
@@ -14,6 +15,7 @@ const MIB: u64 = 1 << 20;
 const LEAST_LAYERS: u64 = 2;
 const COPY_BYTES: u64 = 256 * MIB;
 const MOST_REPLAYS: f64 = 10.0;
+const WAKING: Duration = Duration::from_secs(1);
 
 /// What to run.
 #[derive(Clone, Debug)]
@@ -90,6 +92,9 @@ impl Runner {
     /// device ran out of memory.
     pub async fn step(&mut self) {
         let Some(workload) = self.queue.pop_front() else { return };
+        if self.run.workloads.is_empty() && self.device.info().kind().is_gpu() {
+            self.wake().await;
+        }
         let error = match (self.measure(&workload).await, workload.halved()) {
             (Ok(measurement), _) => return self.run.workloads.push(measurement),
             (Err(Stopped::Device(Error::OutOfMemory { .. })), Some(smaller)) => {
@@ -123,6 +128,12 @@ impl Runner {
                 _ => return Ok(workload),
             }
         }
+    }
+
+    /// A GPU can drop its clocks while kernels compile, and takes most of a second to raise them.
+    async fn wake(&self) {
+        let start = web_time::Instant::now();
+        while start.elapsed() < WAKING && self.copy_gbps().await.is_ok() {}
     }
 
     async fn copy_gbps(&self) -> Result<f64> {

@@ -138,7 +138,12 @@ impl Gpu {
     }
 }
 
-fn entry(binding: u32, buffer: &wgpu::Buffer, offset: u64, len: u64) -> wgpu::BindGroupEntry<'_> {
+pub(super) fn entry(
+    binding: u32,
+    buffer: &wgpu::Buffer,
+    offset: u64,
+    len: u64,
+) -> wgpu::BindGroupEntry<'_> {
     let range = wgpu::BufferBinding { buffer, offset, size: NonZeroU64::new(len) };
     wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(range) }
 }
