@@ -58,14 +58,25 @@ fn run(group: u32, thread: u32) {
     words[batch] = load_vectors(vectors(group * TILE + batch * (TILE / $batches), thread));
 #end
     block_addresses[thread] = destinations(vec4u(group * TILE + thread * 32)).x;
+    var x: Run;
+#for turn in $turns
+    if turn != 0 {
+        workgroupBarrier();
+    }
 #for batch in $batches
-    let elements = vectors(batch * (TILE / $batches), thread);
+    if batch * $turns / $batches == turn {
+        let elements = vectors(batch * (TILE / $batches) % TURN_ELEMENTS, thread);
 #for index in 4
-    deposit(elements[index], WIDTH, decode_$src(words[batch][index]));
+        deposit(elements[index], WIDTH, decode_$src(words[batch][index]));
 #end
+    }
 #end
     workgroupBarrier();
-    store_blocks_$dst(thread, THREADS, read_run(thread));
+    if thread / TURN_THREADS == turn {
+        x = read_run(thread % TURN_THREADS);
+    }
+#end
+    store_blocks_$dst(thread, THREADS, x);
 }
 #else
 fn run(group: u32, thread: u32) {

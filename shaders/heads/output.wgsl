@@ -1,14 +1,9 @@
-// Writes a member's values to one output of its lane. `token` can be `NOWHERE`.
+// Writes to one output of a lane. `token` is an address in it, or `NOWHERE`.
 
-fn output_$op(
-    member: Member,
-    thread: u32,
-    token: u32,
-    words: ptr<function, Words_$lane>,
-    x: ptr<function, Values_$lane>,
-) {
-    let head_stride = params.operands[$op].strides.z;
 #if encodes_blocks
+// All of a member's values.
+fn output_$op(member: Member, thread: u32, token: u32, x: ptr<function, Values_$lane>) {
+    let head_stride = params.operands[$op].strides.z;
     for (var part = 0u; part < $tiles; part++) {
         let values = exchange_$lane(member, thread, part, $mixes_on_output, x);
 #for vector in $vectors
@@ -22,19 +17,19 @@ fn output_$op(
         let elements = $teams * $heads_per_team * $head_size - part * TILE;
         store_blocks_$op(thread, min(elements, TILE) / 32, values);
     }
-#else
-#for vector in $vectors
-    let spot = spot_$lane(member, vector);
-    if spot.is_real && token != NOWHERE {
-#if !keeps_bits
-        let encoded = encode_$op((*x)[vector]);
-#elif rotates
-        let encoded = select((*words)[vector], encode_$op((*x)[vector]), spot.turns);
-#else
-        let encoded = (*words)[vector];
-#end
-        store_$op(token + spot.head * head_stride, spot.column, encoded);
-    }
-#end
-#end
 }
+#else
+// One vector, given as it was loaded and as its values.
+fn output_$op(spot: Spot, token: u32, words: vec4u, x: vec4f) {
+#if !keeps_bits
+    let encoded = encode_$op(x);
+#elif rotates
+    let encoded = select(words, encode_$op(x), spot.turns);
+#else
+    let encoded = words;
+#end
+    if spot.is_real && token != NOWHERE {
+        store_$op(token + spot.head * params.operands[$op].strides.z, spot.column, encoded);
+    }
+}
+#end

@@ -35,32 +35,48 @@ fn index_$lane(member: Member, item: u32) -> u32 {
 #end
 }
 
+#if rotates
+// The first rotated element, and the number of pairs.
+fn pairing_$lane() -> vec2u {
+    return select(vec2u(params.job.offset, params.job.pairs), vec2u(0, $head_size / 2), $rotates_all);
+}
+#end
+
 fn spot_$lane(member: Member, vector: u32) -> Spot {
     let lane = params.job.lanes[$lane];
     let index = index_$lane(member, vector / 2);
     let side = vector % 2;
     var spot: Spot;
 #if rotates
-    let turning = params.job.pairs / $width;
-    spot.turns = index < turning;
-    var column = params.job.offset + index * $width + side * params.job.pairs;
+    let offset = pairing_$lane().x;
+    let pairs = pairing_$lane().y;
+    let turning = pairs / $width;
+    spot.turns = ($rotates_all && !$is_wide) || index < turning;
+    var column = offset + index * $width + side * pairs;
     if $width == 1 && params.job.is_adjacent != 0 {
-        column = params.job.offset + 2 * index + side;
+        column = offset + 2 * index + side;
     }
     if !spot.turns {
         let rest = (index - turning + side * ($span - turning)) * $width;
-        column = rest + select(0, 2 * params.job.pairs, rest >= params.job.offset);
+        column = rest + select(0, 2 * pairs, rest >= offset);
     }
 #else
     let column = (index + side * $span) * $width;
 #end
     let own_head = vector / 2 % $heads_per_team;
-    let head = member.first_head + own_head;
+    spot.head = member.first_head + own_head;
     spot.element = (member.team * $heads_per_team + own_head) * $head_size + column;
-    spot.is_held = member.team < $teams && index < $span && column < $head_size;
-    spot.is_real = spot.is_held && member.has_token && head < lane.heads;
-    spot.head = min(head, lane.heads - 1);
+    spot.column = column;
+    spot.is_held = member.team < $teams;
+#if overhangs
+    spot.is_held &= index < $span && column < $head_size;
     spot.column = min(column, $head_size - $width);
+#end
+    spot.is_real = spot.is_held && member.has_token;
+#if is_ragged
+    spot.is_real &= spot.head < lane.heads;
+    spot.head = min(spot.head, lane.heads - 1);
+#end
 #if is_cut
     spot.column += spot.head % lane.parts * $head_size;
     spot.head /= lane.parts;

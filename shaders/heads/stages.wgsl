@@ -28,9 +28,9 @@ fn norm_$lane(member: Member, thread: u32, x: ptr<function, Values_$lane>) {
 #if rotates
 fn turn_$lane(member: Member, item: u32, positions: vec4u) -> Turn {
     let index = index_$lane(member, item);
-    let turning = params.job.pairs / $width;
+    let turning = pairing_$lane().y / $width;
     var turn: Turn;
-    if index < turning {
+    if spot_$lane(member, 2 * item).turns {
 #if is_quad
         let entries = select(vec2u(0, 1) + 2 * index, vec2u(0, turning) + index, $holds_pairs);
         turn = turn_of(table[entries.x], table[entries.y], positions);
@@ -42,7 +42,10 @@ fn turn_$lane(member: Member, item: u32, positions: vec4u) -> Turn {
     return turn;
 }
 
-fn rotate_$lane(item: u32, turn: Turn, x: ptr<function, Values_$lane>) {
+fn rotate_$lane(member: Member, item: u32, turn: Turn, x: ptr<function, Values_$lane>) {
+    if !spot_$lane(member, 2 * item).turns {
+        return;
+    }
     let left = (*x)[2 * item];
     let right = (*x)[2 * item + 1];
 #if !holds_pairs
@@ -74,11 +77,14 @@ fn exchange_$lane(
     mixes: bool,
     x: ptr<function, Values_$lane>,
 ) -> Run {
+    var run: Run;
+#for turn in $turns
     workgroupBarrier();
 #for vector in $vectors
     let spot = spot_$lane(member, vector);
-    if spot.is_held && ($tiles == 1 || spot.element / TILE == part) {
-        deposit(spot.element % TILE, $width, (*x)[vector] * select(1.0, $mix_scale, mixes));
+    if spot.is_held && ($tiles * $turns == 1 || spot.element / TURN_ELEMENTS == part * $turns + turn) {
+        let scale = select(1.0, $mix_scale, mixes);
+        deposit(spot.element % TURN_ELEMENTS, $width, (*x)[vector] * scale);
     }
 #end
     workgroupBarrier();
@@ -87,7 +93,11 @@ fn exchange_$lane(
         return mixed_run(thread, $hadamard);
     }
 #end
-    return read_run(thread);
+    if thread / TURN_THREADS == turn {
+        run = read_run(thread % TURN_THREADS);
+    }
+#end
+    return run;
 }
 #end
 

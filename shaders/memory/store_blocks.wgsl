@@ -4,16 +4,26 @@
 // Every thread calls this with its run. The first `count` runs have `block_addresses`.
 fn store_blocks_$op(thread: u32, count: u32, x: Run) {
     const HALVES: u32 = $halves;
-#if packed
-    const WORDS = (HALVES + 1) / 2;
-#else
-    const WORDS = HALVES / 2 + 1;
-#end
     workgroupBarrier();
     if thread < count && block_addresses[thread] != NOWHERE {
         encode_$dtype(thread * HALVES, x);
     }
     workgroupBarrier();
+#if packed
+    // One or two blocks fill whole words. No thread sits out, since a store that covers only part
+    // of a memory sector costs far more than its bytes.
+    const BLOCKS = 1 + HALVES % 2;
+    const WORDS = BLOCKS * HALVES / 2;
+#for round in $block_words
+    let index = thread + round * THREADS;
+    let start = block_addresses[index / WORDS * BLOCKS % THREADS];
+    let word = word_of_tile(2 * index);
+    if index < count * HALVES / 2 && start != NOWHERE {
+        write_$slot(start + index % WORDS * 4, 1, vec4u(word));
+    }
+#end
+#else
+    const WORDS = HALVES / 2 + 1;
     for (var index = thread; index < count * WORDS; index += THREADS) {
         let block = index / WORDS;
         let start = block_addresses[block];
@@ -25,21 +35,16 @@ fn store_blocks_$op(thread: u32, count: u32, x: Run) {
         let upper = (address + 2 - start) / 2;
         let at = block * HALVES + upper;
         // A word that two adjacent blocks share is written by the first.
-#if packed
-        if upper != 0 {
-            write_$slot(address, 1, vec4u(tile[at - 1] | (tile[at] << 16)));
-        }
-#else
         if upper == 0 {
             if block == 0 || block_addresses[max(block, 1) - 1] != start - 2 * HALVES {
-                merge_$slot(start, 2, tile[at]);
+                merge_$slot(start, 2, tile[at] & 0xffff);
             }
         } else if upper < HALVES
             || (upper == HALVES && block_addresses[min(block + 1, count - 1)] == address + 2) {
-            write_$slot(address, 1, vec4u(tile[at - 1] | (tile[at] << 16)));
+            write_$slot(address, 1, vec4u(word_of_tile(at - 1)));
         } else if upper == HALVES {
-            merge_$slot(address, 2, tile[at - 1]);
+            merge_$slot(address, 2, tile[at - 1] & 0xffff);
         }
-#end
     }
+#end
 }

@@ -4,8 +4,13 @@
 alias Run = array<vec4f, 8>;
 
 const TILE = THREADS * 32;
-// One word of padding a run keeps both kinds of access free of bank conflicts.
-var<workgroup> tile: array<u32, THREADS * 33>;
+// The tile's size decides how many threads a core runs, so unless a Hadamard transform needs all
+// the runs at once, they take turns.
+const TURN_THREADS = THREADS / $turns;
+const TURN_ELEMENTS = TURN_THREADS * 32;
+// One word of padding a run keeps both kinds of access free of bank conflicts. Encoded blocks take
+// up to 17 entries each.
+var<workgroup> tile: array<u32, max(TURN_THREADS * 33, THREADS * 18)>;
 
 fn deposit(element: u32, width: u32, values: vec4f) {
     let at = element + element / 32;
@@ -38,6 +43,11 @@ fn read_run(run: u32) -> Run {
     x[quad] = quad_of_run(run, quad);
 #end
     return x;
+}
+
+// Encoded blocks lie in the lower halves of the tile's entries.
+fn word_of_tile(at: u32) -> u32 {
+    return (tile[at] & 0xffff) | (tile[at + 1] << 16);
 }
 
 // Where each run's block goes.

@@ -90,10 +90,11 @@ impl CopyPiece {
 }
 
 pub(super) fn walk_along(axes: &[Axis]) -> params::Walk {
-    let mut walk = params::Walk { last_axis: axes.len().max(1) as u32 - 1, ..Default::default() };
+    let mut walk = params::Walk::default();
     for (entry, axis) in walk.axes.iter_mut().zip(axes) {
         *entry = [axis.size as u32, axis.stride as u32, 0, 0];
     }
+    walk.axes[axes.len().saturating_sub(1)][0] = 0;
     walk
 }
 

@@ -36,8 +36,12 @@ pub(crate) struct LaneShape {
     pub is_cut: bool,
     /// Heads that a thread takes.
     pub depth: u32,
+    /// Whether some of those can lie past the last.
+    pub is_ragged: bool,
     pub norms: bool,
     pub rotates: bool,
+    /// Whether every element is in a pair.
+    pub rotates_all: bool,
     /// Whether both elements of a pair are in one vector.
     pub holds_pairs: bool,
     pub hadamard: Option<u32>,
@@ -88,8 +92,10 @@ impl LaneShape {
             head_size: granule(lane).unwrap_or(lane.src.shape[3]) as u32,
             is_cut: granule(lane).is_some(),
             depth: 1,
+            is_ragged: false,
             norms: lane.norm.is_some(),
             rotates: lane.rotates,
+            rotates_all: false,
             holds_pairs: false,
             hadamard: lane.hadamard,
             uses_tile: lane.hadamard.is_some() || lane.outputs().any(|view| view.dtype.is_block()),
@@ -109,23 +115,27 @@ impl LaneShape {
         let edges = pairing.map_or(0, |pairing| pairing.offset | pairing.pairs);
         shape.width = 1 << (shape.head_size | edges | 4).trailing_zeros();
         shape.holds_pairs = shape.width > 1 && pairing.is_some_and(Pairing::is_adjacent);
+        shape.rotates_all = pairing.is_some_and(|pairing| 2 * pairing.pairs == shape.head_size);
         if is_deep {
             // Few of a team's heads may lie past the last.
             let heads = heads.saturating_mul(size / u64::from(shape.head_size));
             let fits =
                 |&depth: &u32| heads.is_multiple_of(depth.into()) || heads > 4 * u64::from(depth);
             shape.depth = (1..=DEPTH).rev().find(fits).unwrap_or(1);
+            shape.is_ragged = !heads.is_multiple_of(shape.depth.into());
         }
         shape
     }
 
     fn suits(&self, lane: &Lane, pairing: Option<Pairing>) -> bool {
-        let (size, own) = (lane.src.shape[3], u64::from(self.head_size));
+        let ([.., heads, size], own) = (lane.src.shape, u64::from(self.head_size));
         let turns = |pairing: Pairing| {
             (pairing.offset | pairing.pairs).is_multiple_of(self.width)
                 && (self.width == 1 || self.holds_pairs == pairing.is_adjacent())
+                && (!self.rotates_all || 2 * pairing.pairs == self.head_size)
         };
         (size == own || self.is_cut && size.is_multiple_of(own))
+            && (self.is_ragged || (heads * (size / own)).is_multiple_of(self.depth.into()))
             && pairing.filter(|_| lane.rotates).is_none_or(turns)
     }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::heads::HeadsShape;
+use super::heads::{HeadsShape, LaneShape};
 use super::slots::Slots;
 use crate::DType;
 
@@ -20,9 +20,10 @@ pub(crate) const TABLE_BINDING: u32 = 1;
 pub(crate) const FAULT_BINDING: u32 = 2;
 pub(crate) const FIRST_SLOT_BINDING: u32 = 3;
 
-/// A run of 32 values for each of these threads fits in the least workgroup memory a device has.
-const TILE_THREADS: u32 = 64;
-const THREADS: u32 = 128;
+/// A run of 32 values for each of these threads holds the longest Hadamard transform. Workgroup
+/// memory limits how many threads a core runs, and the smallest groups waste the least of it.
+const TILE_THREADS: u32 = 32;
+pub(crate) const THREADS: u32 = 128;
 /// Threads along the source's dense axis and along the destination's.
 pub(crate) const TRANSPOSE_TILE: [u32; 2] = [16, 8];
 /// Consecutive threads along the source's dense axis.
@@ -97,6 +98,15 @@ impl Kernel {
         match &self.family {
             Family::Heads(shape) => shape.lanes.iter().flatten().any(|lane| lane.uses_tile),
             _ => self.operands().any(|(_, access)| access.encodes_blocks()),
+        }
+    }
+
+    /// In how many parts threads get their runs from the tile. A Hadamard transform needs them all.
+    pub fn tile_turns(&self) -> u32 {
+        let mixes = |lane: &LaneShape| lane.hadamard.is_some();
+        match &self.family {
+            Family::Heads(shape) if shape.lanes.iter().flatten().any(mixes) => 1,
+            _ => 2,
         }
     }
 

@@ -120,13 +120,15 @@ pub(super) fn kernels_to_prepare(call: &Call<'_, '_>, limits: &Limits) -> Result
     if let Op::Heads(op) = &call.op {
         found = HeadsPiece::of(op)?.kernels(&planner);
     }
-    let mut add = |job: &CopyJob| {
+    let add = |job: &CopyJob, found: &mut Vec<Kernel>| {
         let pieces = CopyPiece::of(job)?;
         found.extend(pieces.iter().flat_map(|piece| piece.kernels(&planner)));
         Ok::<_, Error>(())
     };
-    CopyJob::sample(&call.op).iter().try_for_each(&mut add)?;
-    lower(&call.op, |job| if let Job::Copy(job) = job { add(job) } else { Ok(()) })?;
+    lower(&call.op, |job| if let Job::Copy(job) = job { add(job, &mut found) } else { Ok(()) })?;
+    if let Some(sample) = CopyJob::sample(&call.op).filter(|_| found.is_empty()) {
+        add(&sample, &mut found)?;
+    }
     found.sort_by_key(|kernel| kernel.slots.of.is_none());
     let mut kernels = Vec::new();
     for kernel in found {

@@ -24,7 +24,7 @@ macro_rules! shader_structs {
 shader_structs! {
     struct Operand { strides: [u32; 4], start: u32, slot: u32, scale: f32, zero: u32 } + 0
 
-    struct Walk { axes: [[u32; 4]; MAX_AXES], last_axis: u32, first: u32 } + 2
+    struct Walk { axes: [[u32; 4]; MAX_AXES], first: u32 } + 3
 
     struct CopyJob { walks: [Walk; 3], count: u32, row_limit: u32, first_row: u32, rows: u32 } + 0
 

@@ -60,6 +60,7 @@ fn join_lane(
     let mixes = lane.hadamard.is_some();
     let mixes_on_output = mixes && outputs.clone().all(|(_, access, _)| access.encodes_blocks());
     let hadamard = lane.hadamard.unwrap_or(1);
+    let encodes_blocks = |op: usize| kernel.accesses[op].is_some_and(|a| a.encodes_blocks());
     let scope = scope
         .with("lane", index)
         .with("src", ops.src)
@@ -69,12 +70,17 @@ fn join_lane(
         .with("has_weight", has(ops.weight))
         .with("has_out", has(ops.out))
         .with("has_cache", has(ops.cache))
+        .with("out_is_blocks", encodes_blocks(ops.out))
+        .with("cache_is_blocks", encodes_blocks(ops.cache))
+        .with("out_is_elements", has(ops.out) && !encodes_blocks(ops.out))
+        .with("cache_is_elements", has(ops.cache) && !encodes_blocks(ops.cache))
         .with("decodes_blocks", kernel.accesses[ops.src].is_some_and(|src| src.dtype.is_block()))
         .with("per_batch", lane.per_batch)
         .with("width", lane.width)
         .with("is_quad", lane.width == 4)
         .with("head_size", lane.head_size)
         .with("is_cut", lane.is_cut)
+        .with("is_ragged", lane.is_ragged)
         .with("span", team.span)
         .with("teams", team.per_group)
         .with("heads_per_team", team.heads)
@@ -82,10 +88,12 @@ fn join_lane(
         .with("vectors", 2 * team.items)
         .with("tiles", team.tiles)
         .with("is_wide", team.is_wide)
+        .with("overhangs", team.is_wide || 2 * team.span * lane.width > lane.head_size)
         .with("cooperates", lane.cooperates())
         .with("uses_tile", lane.uses_tile)
         .with("norms", lane.norms)
         .with("rotates", lane.rotates)
+        .with("rotates_all", lane.rotates_all)
         .with("holds_pairs", lane.holds_pairs)
         .with("shares_turn", lane.rotates && !team.is_wide)
         .with("hadamard", hadamard)

@@ -24,6 +24,7 @@ pub(super) fn source(kernel: &Kernel, exact_f16_builtins: bool, keeps_loops: boo
         .with("keeps_loops", keeps_loops)
         .with("operands", OPERANDS)
         .with("threads", kernel.threads())
+        .with("turns", kernel.tile_turns())
         .with("rows", ROWS)
         .with("fault_binding", FAULT_BINDING)
         .with("exact_f16_builtins", exact_f16_builtins);
@@ -36,6 +37,9 @@ pub(super) fn source(kernel: &Kernel, exact_f16_builtins: bool, keeps_loops: boo
     }
     if kernel.uses_tile() {
         scope.expand(fragment!("memory/tile"), out);
+    }
+    if kernel.operands().any(|(_, access)| access.encodes_blocks()) {
+        scope.expand(fragment!("codecs/extremes"), out);
     }
     for &dtype in DType::ALL {
         if kernel.operands().any(|(_, access)| access.encodes_blocks() && access.dtype == dtype) {
@@ -87,6 +91,7 @@ fn with_dtype(scope: Scope, dtype: DType) -> Scope {
         .with("dtype", dtype)
         .with("size", dtype.block_bytes())
         .with("halves", dtype.block_bytes() / 2)
+        .with("block_words", dtype.block_bytes().div_ceil(4))
         .with("partial", dtype.alignment() < 4)
         .with("is_bytes", dtype == DType::Q8_0)
         .with("has_levels", dtype == DType::Iq4Nl)

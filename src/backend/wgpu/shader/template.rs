@@ -13,7 +13,7 @@ use std::fmt::Display;
 
 /// Longer loops stay loops. Shorter ones index arrays that have to stay in registers, and WGSL
 /// can't ask the driver to unroll them.
-const UNROLL_LIMIT: u32 = 8;
+const UNROLL_LIMIT: u32 = 16;
 
 /// The values of names. A later one hides an earlier one.
 #[derive(Clone, Default)]
@@ -108,7 +108,7 @@ impl Scope {
         if kind == "#each" {
             (0..count).for_each(|index| self.clone().with(name, index).expand_lines(body, out));
         } else if count <= UNROLL_LIMIT && self.holds("keeps_loops") != Some(true) {
-            (0..count).for_each(|index| block(format!("{{\nlet {name} = {index}u;\n")));
+            (0..count).for_each(|index| block(format!("{{\nconst {name} = {index}u;\n")));
         } else {
             block(format!("for (var {name} = 0u; {name} < {count}; {name}++) {{\n"));
         }
@@ -167,8 +167,8 @@ mod tests {
     #[test]
     fn repeats_and_substitutes() {
         assert_eq!(expand("#each i in $n\nf_$i($n);\n#end"), "f_0(2); f_1(2); ");
-        assert_eq!(expand("#for i in 1\nf(i);\n#end"), "{ let i = 0u; f(i); } ");
-        assert_eq!(expand("#for i in 9\nf(i);\n#end"), "for (var i = 0u; i < 9; i++) { f(i); } ");
+        assert_eq!(expand("#for i in 1\nf(i);\n#end"), "{ const i = 0u; f(i); } ");
+        assert_eq!(expand("#for i in 17\nf();\n#end"), "for (var i = 0u; i < 17; i++) { f(); } ");
     }
 
     #[test]
