@@ -45,6 +45,7 @@ impl Errors {
         let value = work();
         // Memory comes first, since using what couldn't be allocated is also invalid.
         let scopes = [memory.pop(), internal.pop(), validation.pop()];
+        let (device, lost) = (device.clone(), Arc::clone(&self.lost));
         let mut verdicts = lock(&self.verdicts);
         verdicts.push_back(Box::pin(async move {
             for scope in scopes {
@@ -53,7 +54,13 @@ impl Errors {
                     Some(wgpu::Error::OutOfMemory { .. }) => {
                         return Err(Error::OutOfMemory { bytes });
                     }
-                    Some(error) => return Err(driver_error(error)),
+                    Some(error) => {
+                        let error = driver_error(error);
+                        if provoke_error(&device).await.is_some() {
+                            return Err(error);
+                        }
+                        lost.get_or_init(|| "it no longer creates resources".into());
+                    }
                 }
             }
             Ok(())
@@ -81,6 +88,16 @@ impl Errors {
     fn check_lost(&self) -> Result<()> {
         self.lost.get().map_or(Ok(()), |reason| Err(self.lose(reason)))
     }
+}
+
+/// Gives none on a lost device, which silently creates resources that are an error to use.
+fn provoke_error(device: &wgpu::Device) -> impl Future<Output = Option<wgpu::Error>> + use<> {
+    let scope = device.push_error_scope(wgpu::ErrorFilter::Validation);
+    let usage = wgpu::BufferUsages::empty();
+    let descriptor =
+        wgpu::BufferDescriptor { label: None, size: 0, usage, mapped_at_creation: false };
+    drop(device.create_buffer(&descriptor));
+    scope.pop()
 }
 
 pub(super) fn driver_error(error: impl ToString) -> Error {

@@ -10,6 +10,8 @@ mod memory;
 mod pipelines;
 mod plan;
 mod shader;
+#[cfg(all(test, feature = "conformance"))]
+mod tests;
 #[cfg(feature = "bench")]
 mod timing;
 
@@ -26,7 +28,7 @@ use crate::op::Call;
 use crate::tensor::Storage;
 use crate::{Backend, Buffer, Device, DeviceInfo};
 use errors::Errors;
-use plan::{Kernel, Limits, OPERANDS};
+use plan::{Kernel, Limits, OPERANDS, THREADS};
 
 const NVIDIA: u32 = 0x10de;
 const FAULT_BYTES: u64 = 4;
@@ -116,8 +118,10 @@ impl Gpu {
 }
 
 fn limits(device: &wgpu::Limits, is_gpu: bool) -> Result<Limits> {
-    if device.max_compute_workgroups_per_dimension == 0 {
-        let reason = "the device was opened with limits that allow no compute shaders".into();
+    let threads =
+        device.max_compute_invocations_per_workgroup.min(device.max_compute_workgroup_size_x);
+    if threads < THREADS || device.max_compute_workgroups_per_dimension == 0 {
+        let reason = format!("the device's limits allow no workgroups of {THREADS} threads");
         return Err(Error::Unavailable { backend: Backend::Wgpu, reason });
     }
     Ok(Limits {

@@ -56,6 +56,12 @@ fn rotations(suite: &mut Suite) {
             Heads { mode, scaling: Scaling::Yarn, ..rope(F32, nth(&FLOATS, n), &[2, 5, 3, 22]) };
         suite.add("mode", Heads { src: Ragged, dst: Scrambled, ..odd });
     }
+    // An odd number of pairs leaves vectors of one element, which a word holds at any stride.
+    for (src, dst) in [(Dense, Transposed), (Transposed, Dense)] {
+        let odd =
+            Heads { mode: Some(Normal), partial: Some((10, 0)), ..rope(F32, F32, &[5, 3, 20]) };
+        suite.add("mode", Heads { src, dst, hadamard: Some(4), ..odd });
+    }
     for (n, width) in HEAD_SIZES.into_iter().enumerate() {
         let (half, heads) = (nth(&FLOATS[1..], n), nth(&[8, 3, 4, 6, 1], n));
         suite.add("size", Heads { in_place: n % 2 == 0, ..rope(half, half, &[7, heads, width]) });
