@@ -33,7 +33,8 @@ impl Files<'_> {
 
     fn read(&self, file: &str) -> Result<Vec<u8>> {
         let (model, folder) = (self.0, Path::new(self.0));
-        let path = if folder.is_dir() {
+        // No name on the Hub starts like a path.
+        let path = if folder.is_dir() || folder.has_root() || model.starts_with('.') {
             folder.join(file)
         } else {
             download(model, file)

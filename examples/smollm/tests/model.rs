@@ -9,9 +9,15 @@ use smollm::cache::{CandleCache, Format, KvropeCache};
 use smollm::compare::{
     LAYER_TOLERANCE, LOGIT_TOLERANCE, Sequence, layer_difference, logit_difference,
 };
+use smollm::perplexity::Predictions;
 use smollm::{Config, DEFAULT_MODEL, Devices, Files, Model};
 
 const GREEDY_TOKENS: usize = 64;
+const SMALL_MODEL: &str = r#"{
+    "model_type": "llama", "hidden_size": 256, "intermediate_size": 128, "vocab_size": 100,
+    "num_attention_heads": 4, "num_key_value_heads": 2, "num_hidden_layers": 2,
+    "max_position_embeddings": 512, "rms_norm_eps": 1e-5, "rope_theta": 10000
+}"#;
 
 #[test]
 fn greedy_story() -> Result<()> {
@@ -81,13 +87,7 @@ fn wgpu_matches_candle() -> Result<()> {
 }
 
 fn assert_matches_candle(backend: Backend) -> Result<()> {
-    let config = Config::parse(
-        r#"{
-            "model_type": "llama", "hidden_size": 256, "intermediate_size": 128, "vocab_size": 100,
-            "num_attention_heads": 4, "num_key_value_heads": 2, "num_hidden_layers": 2,
-            "max_position_embeddings": 64, "rms_norm_eps": 1e-5, "rope_theta": 10000
-        }"#,
-    )?;
+    let config = Config::parse(SMALL_MODEL)?;
     let (devices, sequence) = (Devices::open(backend)?, Sequence { prompt: 9, generated: 4 });
     let model = Model::random(&config, &devices.candle)?;
     let mut candle = CandleCache::new(&config, &devices.candle, sequence.tokens())?;
@@ -108,5 +108,22 @@ fn assert_matches_candle(backend: Backend) -> Result<()> {
             assert_eq!(devices.kvrope.kernel_count(), compiled, "{format} compiled while running");
         }
     }
+    Ok(())
+}
+
+#[test]
+fn perplexity_in_steps_equals_that_of_one_pass() -> Result<()> {
+    let (config, devices) = (Config::parse(SMALL_MODEL)?, Devices::open(Backend::Cpu)?);
+    let model = Model::random(&config, &devices.candle)?;
+    let text: Vec<u32> = (0..300).map(|n| n * n % 97).collect();
+
+    let mut cache = KvropeCache::new(&config, &devices, Format::EXACT, text.len())?;
+    let own = Predictions::new(&model, &mut cache, &text)?.perplexity();
+
+    let mut cache = CandleCache::new(&config, &devices.candle, text.len())?;
+    let logits = model.logits(&text[..text.len() - 1], 0, &mut cache)?;
+    let loss = candle_nn::loss::cross_entropy(&logits, &Tensor::new(&text[1..], &devices.candle)?)?;
+    let exact = f64::from(loss.to_scalar::<f32>()?).exp();
+    assert!((own / exact - 1.0).abs() < 1e-5, "{own} is not {exact}");
     Ok(())
 }
