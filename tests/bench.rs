@@ -92,6 +92,17 @@ fn a_shape_comes_from_flags_or_a_config() {
 }
 
 #[test]
+fn a_config_that_leaves_a_choice_names_the_flag() {
+    for (family, flag) in [("my_model", "--rope-mode"), ("gemma3_text", "--layer-type")] {
+        let config = json!({
+            "model_type": family, "hidden_size": 64, "num_attention_heads": 1, "rope_theta": 1e6,
+        });
+        let config = config.to_string();
+        assert_refused(kvrope("bench --config c.json", &[("c.json", config.as_bytes())]), flag);
+    }
+}
+
+#[test]
 fn bad_usage_is_refused() {
     for (arguments, message) in [
         ("--backend cpu --filter nothing", "no workload's name holds \"nothing\""),

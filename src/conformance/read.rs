@@ -38,25 +38,27 @@ pub fn read_cases(mut file: impl BufRead) -> Result<Vec<Case>, ReadError> {
         }
         let json = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&text).trim_ascii_end();
         if !json.is_empty() {
-            cases.push(parse(json).map_err(error)?);
+            cases.extend(parse(json).map_err(error)?);
         }
     }
     Ok(cases)
 }
 
-fn parse(json: &[u8]) -> Result<Case, String> {
+/// A line holds several cases where files with no last line feed were joined, or lines end in CR.
+fn parse(json: &[u8]) -> Result<Vec<Case>, String> {
     if json.contains(&0) || str::from_utf8(json).is_err() {
         return Err("this is not UTF-8 text; save the file as UTF-8".into());
     }
     if !json.trim_ascii_start().starts_with(b"{") {
         return Err("expected a JSON object: a case file has one whole case a line".into());
     }
-    let case: Case = serde_json::from_slice(json).map_err(|error| {
+    let cases = serde_json::Deserializer::from_slice(json).into_iter();
+    let cases: Vec<Case> = cases.collect::<Result<_, _>>().map_err(|error| {
         let message = error.to_string().replace(" at line 1 column ", " at column ");
         if error.is_eof() { message + ": a case file has one whole case a line" } else { message }
     })?;
-    case.check_form()?;
-    Ok(case)
+    cases.iter().try_for_each(Case::check_form)?;
+    Ok(cases)
 }
 
 /// The tensors that `op` needs, and groups of optional ones that come together.

@@ -29,6 +29,9 @@ fn marks_line_ends_and_blank_lines_change_nothing() {
     let line = line.trim_end();
     let text = format!("\u{feff}{line}\r\n\r\n \t\n\u{feff}  {line} \n{line}");
     assert_eq!(read_cases(text.as_bytes()).unwrap(), [sample(), sample(), sample()]);
+    for joined in [format!("{line}\r{line}\r"), format!("{line}{line}")] {
+        assert_eq!(read_cases(joined.as_bytes()).unwrap(), [sample(), sample()]);
+    }
 }
 
 #[test]

@@ -10,7 +10,7 @@ use std::thread;
 use clap::value_parser;
 use indicatif::{ProgressBar, ProgressStyle};
 use kvrope::bench::{self, Model, Options, Report, Run, Runner, Workload};
-use kvrope::{Backend, DType, Device, DeviceInfo, HfConfig, MAX_HEAD_SIZE, RopeMode};
+use kvrope::{Backend, ConfigError, DType, Device, DeviceInfo, HfConfig, MAX_HEAD_SIZE, RopeMode};
 
 use crate::table::{Table, figure, percent};
 use crate::text_file;
@@ -97,12 +97,29 @@ impl Shape {
         let config = HfConfig::parse(&text_file::read(path)?)?;
         let config = self.rope_mode.into_iter().fold(config, HfConfig::mode);
         let config = self.layer_type.iter().fold(config, HfConfig::layer_type);
-        Ok(Model {
-            q_heads: config.heads()? as u64,
-            kv_heads: config.kv_heads()? as u64,
-            head_size: config.head_dim()? as u64,
-            rope: config.rope()?,
-        })
+        Ok(model_of(&config).map_err(naming_flags)?)
+    }
+}
+
+fn model_of(config: &HfConfig) -> kvrope::Result<Model> {
+    Ok(Model {
+        q_heads: config.heads()? as u64,
+        kv_heads: config.kv_heads()? as u64,
+        head_size: config.head_dim()? as u64,
+        rope: config.rope()?,
+    })
+}
+
+/// The library's advice names its methods, which are of no use on the command line.
+fn naming_flags(error: kvrope::Error) -> String {
+    match error {
+        kvrope::Error::Config(ConfigError::ModeNeeded { field, reason, .. }) => {
+            format!("give the pairing with --rope-mode: `{field}` {reason}")
+        }
+        kvrope::Error::Config(ConfigError::LayerTypeNeeded { known, .. }) => {
+            format!("the layers differ; give --layer-type one of: {}", known.join(", "))
+        }
+        other => other.to_string(),
     }
 }
 
