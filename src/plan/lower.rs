@@ -106,6 +106,9 @@ impl CopyJob {
                 (outer / rows_outer, 0),
             ],
         );
+        // Without rows, the address and strides were never checked, and sums of them can overflow.
+        let nowhere = View { address: 0, strides: [0, 0, 0, dst.dtype.block_bytes()], ..*dst };
+        let dst = if dst.shape[2] == 0 { &nowhere } else { dst };
         let scatter = Scatter { rows, width, limit: dst.shape[2], stride: dst.strides[2] };
         let [outer_stride, inner_stride, _, step] = dst.strides;
         let row_zero =

@@ -73,6 +73,20 @@ fn the_row_fault_stays_with_its_device_until_it_is_taken() -> kvrope::Result<()>
 }
 
 #[test]
+fn a_destination_without_rows_may_point_anywhere() -> kvrope::Result<()> {
+    let layout = Layout::strided(DType::F32, &[3, 2, 0, 5], &[u64::MAX; 4], u64::MAX)?;
+    for device in common::devices() {
+        let (src, dst) =
+            (device.zeros(DType::F32, &[3, 2, 1, 5])?, Tensor::new(device.allocate(0)?, layout)?);
+        for (row, faults) in [(-1, false), (0, true)] {
+            device.run(&SetRows::new(&src, &device.tensor(&[row], &[1])?, &dst))?;
+            assert_eq!(device.take_row_fault()?, faults, "{device:?}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn buffers_are_written_and_read_at_any_byte() -> kvrope::Result<()> {
     for device in common::devices() {
         let (buffer, mut expected) = (device.allocate(11)?, [0_u8; 11]);
