@@ -5,7 +5,8 @@ use crate::error::{Error, Result};
 use crate::{DType, Tensor};
 
 /// Calls with one signature can run on the same compiled kernels. They may differ in sizes,
-/// offsets, strides, buffers, scales, eps and `Rope` table.
+/// offsets, strides, buffers, eps, `Rope` table, and scales unless that changes whether bits are
+/// converted.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Signature {
     dtypes: [Option<DType>; Role::ALL.len()],
@@ -58,6 +59,9 @@ impl Signature {
         let difference = match operands.find(|((_, prepared), given)| prepared != given) {
             Some(((role, prepared), given)) => {
                 format!("`{}`, which is {} and was {}", role.name(), name(given), name(prepared))
+            }
+            None if matches!((self.shape, other.shape), (Shape::Cpy { .. }, Shape::Cpy { .. })) => {
+                "whether `src` and `dst` have one scale".to_owned()
             }
             None => "its kind, its stages or its head size".to_owned(),
         };

@@ -98,6 +98,19 @@ fn placeholders_can_be_prepared_but_not_run() -> kvrope::Result<()> {
 }
 
 #[test]
+fn scales_may_change_unless_a_conversion_becomes_a_copy() -> kvrope::Result<()> {
+    let cpu = Device::cpu();
+    let (src, dst) = (cpu.zeros(DType::F8E4M3, &[1])?, cpu.zeros(DType::F8E4M3, &[1])?);
+    src.buffer().write(0, &[0x38_u8])?;
+    let prepared = cpu.prepare(&Cpy::new(&src.with_scale(2.0)?, &dst))?;
+    prepared.run(&Cpy::new(&src.with_scale(4.0)?, &dst))?;
+    assert_eq!(dst.to_vec::<f32>()?, [4.0]);
+    let error = prepared.run(&Cpy::new(&src, &dst)).unwrap_err();
+    assert!(matches!(error, Error::NotPrepared { .. }) && error.to_string().contains("one scale"));
+    Ok(())
+}
+
+#[test]
 fn a_bound_call_keeps_its_operands_and_sees_their_latest_values() -> kvrope::Result<()> {
     for device in common::devices() {
         let (slot, cache) =
