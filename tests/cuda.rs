@@ -181,3 +181,9 @@ fn other_back_ends_have_no_cuda_handles() {
     assert!(matches!(cuda::stream(&cpu), Err(Error::WrongBackend { .. })));
     assert!(matches!(cuda::address(&cpu.allocate(4).unwrap()), Err(Error::WrongBackend { .. })));
 }
+
+#[test]
+fn a_placeholder_has_no_address() {
+    let address = cuda::address(&Device::cpu().placeholder(4));
+    assert!(matches!(address, Err(Error::Placeholder { .. })), "{address:?}");
+}

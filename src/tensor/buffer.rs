@@ -87,10 +87,12 @@ impl Buffer<'_> {
         }
     }
 
+    pub(crate) fn require_memory(&self) -> Result<()> {
+        if self.is_placeholder() { Err(Error::Placeholder { operand: "buffer" }) } else { Ok(()) }
+    }
+
     fn check_range(&self, offset: u64, len: u64) -> Result<()> {
-        if self.is_placeholder() {
-            return Err(Error::Placeholder { operand: "buffer" });
-        }
+        self.require_memory()?;
         let end = offset.saturating_add(len);
         if end > self.len {
             return Err(LayoutError::OutOfBounds { end, available: self.len }.into());

@@ -57,6 +57,7 @@ pub fn stream(device: &Device) -> Result<*mut c_void> {
 
 /// The device pointer to the buffer's first byte, valid as long as the buffer is.
 pub fn address(buffer: &Buffer<'_>) -> Result<u64> {
+    buffer.require_memory()?;
     stream_of(buffer.device()).map(|_| buffer.address)
 }
 

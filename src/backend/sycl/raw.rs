@@ -52,6 +52,7 @@ pub fn queue(device: &Device) -> Result<*mut c_void> {
 
 /// The USM pointer to the buffer's first byte, valid as long as the buffer is.
 pub fn address(buffer: &Buffer<'_>) -> Result<u64> {
+    buffer.require_memory()?;
     queue_of(buffer.device()).map(|_| buffer.address)
 }
 
