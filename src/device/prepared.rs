@@ -13,8 +13,8 @@ use crate::{Operation, RopeTable, Tensor};
 ///
 /// Preparing fixes the operation, which operands it has, their dtypes, the stages and the head
 /// size. Token counts, offsets, strides, buffers and the [`RopeTable`] may change from call to
-/// call, and nothing is compiled again. A call that is less aligned than the prepared one, or
-/// rotates other elements, runs on a slower, general kernel.
+/// call, and nothing is compiled again. A call that differs from the prepared one in its
+/// alignment, head counts or rotated elements can run on a slower, general kernel.
 pub struct Prepared {
     device: Device,
     signature: Signature,
