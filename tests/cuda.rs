@@ -93,6 +93,9 @@ fn a_failed_capture_leaves_the_stream_usable() -> Outcome {
     // SAFETY: nothing is launched.
     let graph = unsafe { cuda::Graph::capture(&device, mismatched) };
     assert!(matches!(graph, Err(Error::Shape { .. })), "{graph:?}");
+    // SAFETY: as above.
+    let panics = || unsafe { cuda::Graph::capture(&device, || panic!("in the caller's code")) };
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(panics)).is_err());
     assert_decoded(&decoder.decode(|| device.run(&decoder.op()))?);
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! CUDA graphs: capturing, replaying, and timing replays.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::null_mut;
 
 use cudarc::driver::sys::{self, CUgraphExec};
@@ -23,19 +24,21 @@ impl Executable {
         let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
         // SAFETY: the stream is alive and its context current.
         unsafe { driver!(cuStreamBeginCapture_v2(stream.handle, mode)) }?;
-        let submitted = submit();
+        // A panic must not leave the stream capturing.
+        let submitted = catch_unwind(AssertUnwindSafe(submit));
         let (mut graph, mut executable) = (null_mut(), null_mut());
         // SAFETY: as above, and the pointers are to locals. An executable doesn't need its graph,
         // and destroying a null graph is refused.
         let instantiated = unsafe {
             let ended = driver!(cuStreamEndCapture(stream.handle, &mut graph));
-            let result = submitted
-                .and(ended)
-                .and_then(|()| driver!(cuGraphInstantiateWithFlags(&mut executable, graph, 0)));
+            let result = submitted.map(|submitted| {
+                submitted.and(ended)?;
+                driver!(cuGraphInstantiateWithFlags(&mut executable, graph, 0))
+            });
             sys::cuGraphDestroy(graph);
             result
         };
-        instantiated.map(|()| Self(executable))
+        instantiated.unwrap_or_else(|panic| resume_unwind(panic)).map(|()| Self(executable))
     }
 
     /// # Safety
