@@ -23,6 +23,8 @@ pub(crate) async fn open(info: &DeviceInfo) -> Result<Arc<dyn Engine>> {
         label: Some("kvrope"),
         required_features: adapter.features() & wgpu::Features::TIMESTAMP_QUERY,
         required_limits: adapter.limits(),
+        // Otherwise wgpu reserves memory in blocks of up to 256 MiB, for tensors of any size.
+        memory_hints: wgpu::MemoryHints::MemoryUsage,
         ..Default::default()
     };
     let (device, queue) = adapter.request_device(&descriptor).await.map_err(driver_error)?;

@@ -78,7 +78,10 @@ fn million_calls(device: &Device, numbers: &mut Numbers) -> Result {
         require(!device.take_row_fault()?, "a valid slot raised the row fault")
     };
     (0..10).try_for_each(burst)?;
-    let (free_before, used_before) = (free_device_memory(device)?, resident_host_memory()?);
+    let free_before = free_device_memory(device)?;
+    // NVIDIA's Vulkan takes megabytes of host memory in the first calls after the card was full.
+    (0..10).try_for_each(burst)?;
+    let used_before = resident_host_memory()?;
     (0..CALLS / BURST).try_for_each(burst)?;
     let (used_after, free_after) = (resident_host_memory()?, free_device_memory(device)?);
     for (memory, grown, slack) in [
