@@ -68,7 +68,8 @@ KV_INLINE void hadamard(const Thread& thread, u32 threads, float (&x)[N][V], u32
     for (int i = 0; i < N * V; i++) x[i / V][i % V] *= scale;
     KV_UNROLL
     for (u32 distance = 1; distance < V; distance *= 2) {
-        if (distance >= n) break;
+        // A `break` would keep the loop rolled, and `x` in memory, where `n` is no constant.
+        if (distance >= n) continue;
         KV_UNROLL
         for (int i = 0; i < N * V; i++) {
             if (!(i & distance)) butterfly(x[i / V][i % V], x[i / V][i % V | distance]);
