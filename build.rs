@@ -32,6 +32,7 @@ fn compile() -> Result<(), String> {
 
     let mut command = Command::new(&compiler);
     command.args(["@kernels/sycl/flags", "-Ikernels/common", "kernels/sycl/interface.cpp"]);
+    command.arg("--offload-compress");
     command.arg("-o").arg(out.join("kernels.so"));
     if let Some(folder) = runtime_folder(compiler.as_ref()) {
         command.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(folder);

@@ -51,7 +51,7 @@ struct Description {
     u32 shares_host_memory;
     // Whether it has device allocations and f16.
     u32 has_aspects;
-    // The bitwise or of the sub-group sizes that are powers of two.
+    // The bitwise or of the sub-group sizes that both the device and the kernels have.
     u32 subgroups;
 };
 
@@ -90,7 +90,7 @@ static Description describe(const sycl::device& device) {
     own.has_aspects =
         device.has(sycl::aspect::usm_device_allocations) && device.has(sycl::aspect::fp16);
     for (const size_t size : device.get_info<info::sub_group_sizes>()) {
-        if ((size & (size - 1)) == 0) own.subgroups |= size;
+        if ((size & (size - 1)) == 0) own.subgroups |= size & SUBGROUPS;
     }
     return own;
 }

@@ -8,7 +8,14 @@
 
 #include "families.hpp"
 
+// The sub-group sizes to build for. A build for one kind of GPU needs only one.
+#ifndef KV_SUBGROUPS
+#define KV_SUBGROUPS (8 | 16 | 32)
+#endif
+
 namespace kvrope {
+
+constexpr u32 SUBGROUPS = KV_SUBGROUPS;
 
 // The host's side is src/backend/sycl/interface.rs.
 struct Variant {
@@ -27,6 +34,10 @@ constexpr bool SPECIALISES = true;
 constexpr bool SPECIALISES = false;
 #endif
 
+// NVIDIA's GPUs list no other size than 32, so the other instances are left empty for them.
+template <u32 SUBGROUP>
+constexpr bool TARGET_HAS = SUBGROUP == 32 || !__is_target_arch(nvptx64);
+
 template <class Spec>
 inline constexpr sycl::specialization_id<Spec> SPEC;
 
@@ -41,7 +52,9 @@ struct Entry {
     [[sycl::reqd_work_group_size(Family::THREADS), sycl::reqd_sub_group_size(SUBGROUP)]] void
     operator()(sycl::nd_item<1> item, sycl::kernel_handler handler) const {
         const Thread thread(item, SUBGROUP, memory[0].word);
-        if constexpr (SPECIALISES) {
+        if constexpr (!TARGET_HAS<SUBGROUP>) {
+            return;
+        } else if constexpr (SPECIALISES) {
             Family::run(thread, handler.get_specialization_constant<SPEC<Spec>>(), args);
         } else {
             Family::run(thread, spec, args);
@@ -107,7 +120,7 @@ std::unique_ptr<Kernel> first_of(const sycl::queue& queue, const Variant& varian
 }
 
 template <u32 SUBGROUP>
-std::unique_ptr<Kernel> load(const sycl::queue& queue, const Variant& variant) {
+std::unique_ptr<Kernel> load_family(const sycl::queue& queue, const Variant& variant) {
     const std::string_view family = variant.family;
     if (family == "heads") {
         return first_of<SUBGROUP, Lanes<1, HeadsLane>, Lanes<3, HeadsLane>>(queue, variant);
@@ -122,9 +135,13 @@ std::unique_ptr<Kernel> load(const sycl::queue& queue, const Variant& variant) {
                     Copy<8, 1, true>>(queue, variant);
 }
 
-inline std::unique_ptr<Kernel> load(const sycl::queue& queue, const Variant& variant) {
-    if (variant.subgroup == 8) return load<8>(queue, variant);
-    return variant.subgroup == 16 ? load<16>(queue, variant) : load<32>(queue, variant);
+template <u32 SUBGROUP = 8>
+std::unique_ptr<Kernel> load(const sycl::queue& queue, const Variant& variant) {
+    if constexpr ((SUBGROUPS & SUBGROUP) != 0) {
+        if (variant.subgroup == SUBGROUP) return load_family<SUBGROUP>(queue, variant);
+    }
+    if constexpr (SUBGROUP < 32) return load<2 * SUBGROUP>(queue, variant);
+    throw std::invalid_argument("no kernel was built for this sub-group size");
 }
 
 }  // namespace kvrope

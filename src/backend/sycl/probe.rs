@@ -10,7 +10,7 @@ use super::unavailable;
 use crate::error::{Result, parse_name};
 use crate::{Backend, DeviceInfo, DeviceKind};
 
-/// The sizes that the kernels are built for, the preferred first. Every Intel GPU has 16, which
+/// The sizes that the kernels can be built for, the preferred first. Every Intel GPU has 16, which
 /// leaves a thread twice the registers that 32 does.
 const SUBGROUPS: [u32; 3] = [16, 32, 8];
 
@@ -70,7 +70,9 @@ impl Description {
 fn choose_subgroup(listed: u32, asked: &str) -> Result<u32> {
     let usable: Vec<u32> = SUBGROUPS.into_iter().filter(|size| listed & size != 0).collect();
     match (usable.first(), asked) {
-        (None, _) => Err(unavailable("the device has no sub-groups of 8, 16 or 32")),
+        (None, _) => {
+            Err(unavailable("the device has no sub-group size that the kernels were built for"))
+        }
         (Some(&size), "") => Ok(size),
         _ => parse_name("KVROPE_SYCL_SUBGROUP", &usable, asked),
     }
