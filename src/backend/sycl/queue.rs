@@ -81,17 +81,9 @@ impl Driver for Queue {
     fn allocate(&self, len: u64) -> Result<u64> {
         let mut address = 0;
         // SAFETY: the handle lives as long as `self`.
-        match (
-            unsafe { (self.interface.allocate)(self.handle, len, &mut address) }.check(),
-            address,
-        ) {
-            (Ok(()), 0) => Err(Error::OutOfMemory { bytes: len }),
-            (Ok(()), _) => Ok(address),
-            (Err(error), _) => {
-                self.free(address);
-                Err(error)
-            }
-        }
+        let status = unsafe { (self.interface.allocate)(self.handle, len, &mut address) };
+        status.check().inspect_err(|_| self.free(address))?;
+        if address == 0 { Err(Error::OutOfMemory { bytes: len }) } else { Ok(address) }
     }
 
     fn free(&self, address: u64) {
