@@ -4,6 +4,7 @@
 use std::collections::HashSet;
 use std::process::Command;
 
+use kvrope::Backend;
 use kvrope::bench::{self, Report, Run};
 use serde_json::{Value, json};
 
@@ -72,9 +73,8 @@ fn every_available_device_gets_a_table() {
     assert_eq!(ran.code, 0, "{}", ran.stderr);
     let tables = ran.stdout.matches("copying at").count();
     assert_eq!(ran.stdout.matches("append_kv/f32-q4_0/1t").count(), tables);
-    let required = std::env::var("KVROPE_REQUIRE").unwrap_or_default();
-    for backend in required.split(',').map(str::trim).filter(|name| !name.is_empty()).chain(["cpu"])
-    {
+    let required = Backend::ALL.iter().filter(|backend| kvrope::conformance::is_required(backend));
+    for backend in required.chain([&Backend::Cpu]) {
         assert!(ran.stdout.contains(&format!("{backend}: ")), "{}{}", ran.stdout, ran.stderr);
     }
 }
