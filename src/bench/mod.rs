@@ -15,7 +15,7 @@
 //! }
 //! let report = Report::new(vec![runner.finish()]);
 //! assert_eq!(report.runs[0].workloads.len(), 1);
-//! # kvrope::Result::Ok(()) }).unwrap();
+//! # Ok::<(), kvrope::Error>(()) }).unwrap();
 //! ```
 
 mod calls;

@@ -31,7 +31,7 @@ impl Rope {
     /// ```
     /// let json = r#"{"model_type": "llama", "hidden_size": 576, "num_attention_heads": 9}"#;
     /// let rope = kvrope::Rope::from_hf_config(json)?;
-    /// assert_eq!(rope.frequencies().len(), 32);
+    /// assert_eq!(rope.frequencies()?.len(), 32);
     /// # Ok::<(), kvrope::Error>(())
     /// ```
     pub fn from_hf_config(json: &str) -> crate::Result<Self> {
