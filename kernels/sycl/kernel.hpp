@@ -78,7 +78,7 @@ class Instance : public Kernel {
   public:
     Instance(const sycl::queue& queue, const Spec& spec, u32 shared_bytes)
         : spec(spec),
-          shared_words(shared_bytes / sizeof(Words<4>) + 1),
+          shared_words((SHUFFLE_WORDS * 4 + shared_bytes) / sizeof(Words<4>) + 1),
           bundle(compile(queue.get_context(), {queue.get_device()})) {}
 
     void launch(sycl::queue& queue, const void* args, u32 groups) const override {

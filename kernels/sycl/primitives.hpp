@@ -13,6 +13,14 @@
 
 namespace kvrope {
 
+// For the sanitizer's builds without optimisation, in which the CPU device has no sub-groups. The
+// first words of local memory then stand in for them, one for each item of the largest group.
+#ifdef KV_EMULATE_SUBGROUPS
+constexpr u32 SHUFFLE_WORDS = 256;
+#else
+constexpr u32 SHUFFLE_WORDS = 0;
+#endif
+
 // A work-item of a one-dimensional group, whose sub-groups are runs of neighbouring items.
 class Thread {
   public:
@@ -23,17 +31,24 @@ class Thread {
     KV_INLINE u32 group() const { return item.get_group(0); }
     KV_INLINE u32 subgroup_size() const { return subgroup; }
     KV_INLINE void sync_group() const { sycl::group_barrier(item.get_group()); }
-    KV_INLINE void sync_subgroup() const { sycl::group_barrier(item.get_sub_group()); }
+    KV_INLINE void sync_subgroup() const {
+        SHUFFLE_WORDS == 0 ? sycl::group_barrier(item.get_sub_group()) : sync_group();
+    }
+
     KV_INLINE u32 shuffle_xor(u32 value, u32 mask) const {
-        return sycl::permute_group_by_xor(item.get_sub_group(), value, mask);
+        if (SHUFFLE_WORDS == 0)
+            return sycl::permute_group_by_xor(item.get_sub_group(), value, mask);
+        memory[index()] = value;
+        sync_group();
+        value = memory[index() ^ mask];
+        sync_group();
+        return value;
     }
 
     // Aligned to 16 bytes, and as large as the planner asked for.
-    KV_INLINE u32* shared() const { return memory; }
+    KV_INLINE u32* shared() const { return memory + SHUFFLE_WORDS; }
 
-    // An in-order queue starts a kernel only when the one before it has finished, which leaves
-    // nothing to fetch early or to wait for.
-    KV_INLINE void prefetch(u64) const {}
+    // An in-order queue starts a kernel only when the one before it has finished.
     KV_INLINE void await_inputs() const {}
 
   private:
