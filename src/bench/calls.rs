@@ -4,8 +4,8 @@ use super::layer::{Lane, Layer};
 use super::noise;
 use super::workload::{Op, Variant, Workload};
 use crate::{
-    AppendKv, ApplyRope, Bound, Cpy, DType, Device, Operation, Result, RopeSetRows, RopeTable, Set,
-    SetRows, Shift, Stages, Tensor,
+    AppendKv, ApplyRope, Bound, Cpy, DType, Device, DeviceKind, Operation, Result, RopeSetRows,
+    RopeTable, Set, SetRows, Shift, Stages, Tensor,
 };
 
 const FIRST_POSITION: i32 = 1000;
@@ -21,7 +21,10 @@ impl Workload {
         let count = self.tokens.min(TOKENS_TO_COMPILE);
         let tokens = Vec::from_iter(0..count);
         let layer = Layer::zeroed(device, self, count)?;
-        Shared::new(device, self, &tokens, &tokens)?.bind(&layer).map(drop)
+        let calls = Shared::new(device, self, &tokens, &tokens)?.bind(&layer)?;
+        // A software device compiles a kernel only when it first runs.
+        let is_lazy = device.info().kind() == DeviceKind::Software;
+        calls.iter().filter(|_| is_lazy).try_for_each(Bound::launch)
     }
 }
 

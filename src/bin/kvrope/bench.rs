@@ -208,9 +208,13 @@ fn compile_in_parallel<'w>(
     thread::scope(|scope| {
         for _ in 0..thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS) {
             scope.spawn(|| {
+                // A software device compiles on its one queue, into a cache on disk that all share.
+                let is_software = device.info().kind() == kvrope::DeviceKind::Software;
+                let own = is_software.then(|| Device::open_listed(device.info()).ok()).flatten();
+                let device = own.as_ref().unwrap_or(device);
                 while let Some(workload) = next() {
                     // A failure comes up again, and is reported, when its workload runs.
-                    workload.compile(device).ok();
+                    workload.compile(device).and_then(|()| device.synchronize()).ok();
                     bar.inc(1);
                 }
             });
