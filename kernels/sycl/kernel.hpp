@@ -34,9 +34,14 @@ constexpr bool SPECIALISES = true;
 constexpr bool SPECIALISES = false;
 #endif
 
-// NVIDIA's GPUs list no other size than 32, so the other instances are left empty for them.
+// Instances that a target can't run are left empty, which shortens the build. The host runs none,
+// and NVIDIA's GPUs list no other size than 32.
 template <u32 SUBGROUP>
+#ifdef __SYCL_DEVICE_ONLY__
 constexpr bool TARGET_HAS = SUBGROUP == 32 || !__is_target_arch(nvptx64);
+#else
+constexpr bool TARGET_HAS = false;
+#endif
 
 template <class Spec>
 inline constexpr sycl::specialization_id<Spec> SPEC;
