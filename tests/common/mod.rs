@@ -27,6 +27,11 @@ pub fn devices() -> Vec<Device> {
 /// Says that this test leaves `backend` out, or panics if `KVROPE_REQUIRE` names it.
 pub fn skip(backend: Backend, why: &str) {
     assert!(!kvrope::conformance::is_required(backend), "KVROPE_REQUIRE names {backend}: {why}");
+    say_skipped(backend, why);
+}
+
+/// Says that this test doesn't apply to the device at hand.
+pub fn say_skipped(backend: Backend, why: &str) {
     let thread = std::thread::current();
     let note = format!("SKIPPED {} on {backend}: {why}\n", thread.name().unwrap_or("a test"));
     // The harness captures `eprintln!`, but not the stream itself.

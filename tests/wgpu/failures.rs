@@ -39,6 +39,18 @@ fn a_lost_adopted_device_is_an_error() -> Result<()> {
     Engine::open(Default::default()).iter().try_for_each(|engine| reports_its_loss(&engine.device))
 }
 
+/// Asks wgpu itself, so that an error which kvrope loses isn't taken for a generous driver.
+#[cfg(target_os = "linux")]
+fn driver_grants(device: &Device, buffers: u64, size: u64) -> Result<bool> {
+    use wgpu30::wgpu::{BufferDescriptor, BufferUsages, ErrorFilter};
+    let gpu = wgpu30::handles(device)?.0;
+    let usage = BufferUsages::STORAGE;
+    let descriptor = BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
+    let scope = gpu.push_error_scope(ErrorFilter::OutOfMemory);
+    drop(Vec::from_iter((0..buffers).map(|_| gpu.create_buffer(&descriptor))));
+    Ok(pollster::block_on(scope.pop()).is_none())
+}
+
 /// A software device's memory is the process's, so the test runs again in one that has little.
 /// `kvrope check --large` fills a real card.
 #[cfg(target_os = "linux")]
@@ -47,9 +59,10 @@ fn the_device_works_after_running_out_of_memory() -> Result<()> {
     const IS_CONFINED: &str = "KVROPE_TEST_IS_CONFINED";
     const ADDRESS_SPACE: u64 = 8 << 30;
     const CHUNK: u64 = 1 << 30;
+    let skip = |why| common::say_skipped(Backend::Wgpu, why);
     let Some(device) = common::open(Backend::Wgpu) else { return Ok(()) };
     if device.info().kind().is_gpu() {
-        eprintln!("SKIPPED on a GPU, where `kvrope check --large` runs out of memory");
+        skip("on a GPU, `kvrope check --large` runs out of memory");
         return Ok(());
     }
     if std::env::var_os(IS_CONFINED).is_none() {
@@ -58,12 +71,17 @@ fn the_device_works_after_running_out_of_memory() -> Result<()> {
             .arg(std::env::current_exe().unwrap())
             .args(["--exact", std::thread::current().name().unwrap()])
             .envs([(IS_CONFINED, "1"), ("MALLOC_ARENA_MAX", "2")])
+            .stderr(std::process::Stdio::inherit())
             .output()
             .unwrap();
         assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"), "{output:?}");
         return Ok(());
     }
 
+    if driver_grants(&device, ADDRESS_SPACE / CHUNK, CHUNK)? {
+        skip("this driver grants more memory than the process can map");
+        return Ok(());
+    }
     let src = device.tensor(&[1, 2], &[2])?;
     let chunks: Result<Vec<_>> =
         (0..ADDRESS_SPACE / CHUNK).map(|_| device.allocate(CHUNK)).collect();

@@ -7,9 +7,6 @@ use pollster::block_on;
 
 use crate::{Engine, request};
 
-const OPERATIONS: [&str; 7] =
-    ["cpy/", "set/", "set_rows/", "rope/", "rope_set_rows/", "append_kv/", "shift/"];
-
 /// Runs about `count` cases of each operation, spread over the suite, against the reference. Gives
 /// the most dispatches that one of each took.
 fn most_dispatches(limits: wgpu::Limits, operations: &[&str], count: usize) -> Option<Vec<usize>> {
@@ -41,8 +38,16 @@ fn small_bindings(bytes: u64) -> wgpu::Limits {
 
 #[test]
 fn tensors_larger_than_a_binding() {
-    let Some(most) = most_dispatches(small_bindings(4096), &OPERATIONS, 4) else { return };
+    let operations = ["cpy/", "set/", "set_rows/", "rope/", "rope_set_rows/", "shift/"];
+    let Some(most) = most_dispatches(small_bindings(4096), &operations, 4) else { return };
     assert!(most.iter().all(|&dispatches| dispatches > 2), "{most:?}");
+}
+
+/// With 4 KiB, a long prompt takes more bind groups than Mesa 26's lavapipe can hold.
+#[test]
+fn layers_larger_than_a_binding() {
+    let Some(most) = most_dispatches(small_bindings(8192), &["append_kv/"], 4) else { return };
+    assert!(most[0] > 2);
 }
 
 #[test]
