@@ -17,7 +17,7 @@ fn check(folder: &Path, args: &str, require: &str) -> (i32, String) {
 }
 
 #[track_caller]
-fn expect(folder: &Path, args: &str, code: i32, text: &str) -> String {
+pub fn expect(folder: &Path, args: &str, code: i32, text: &str) -> String {
     let (found, printed) = check(folder, args, "");
     assert!(found == code && printed.contains(text), "`{args}` gave {found}:\n{printed}");
     printed

@@ -1,42 +1,19 @@
 //! The generated suite, as `kvrope check` runs it.
 
 use std::collections::HashSet;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::thread;
+use std::path::Path;
 
-use kvrope::conformance::{self, Recipe};
-use kvrope::{Backend, DType, Device, RopeMode};
-use pollster::block_on;
+use kvrope::conformance;
+use kvrope::{Backend, DType, RopeMode};
 
-use crate::{common, modelled, recipes};
-
-/// Drivers limit how many devices a process may open.
-const MAX_THREADS: usize = 4;
+use crate::{cli, common, modelled, recipes};
 
 fn passes_on(backend: Backend) {
-    let Some(device) = common::open(backend) else { return };
-    let suite = conformance::suite(0);
-    let next = AtomicUsize::new(0);
-    // A device for each thread, because a device has one row fault.
-    let work = || {
-        let own = Device::open_listed(device.info()).expect("the device opens again");
-        let failure = |recipe: &Recipe| {
-            block_on(recipe.check(&own)).err().map(|why| format!("{}: {why}", recipe.name()))
-        };
-        let share = std::iter::from_fn(|| suite.get(next.fetch_add(1, Relaxed)));
-        share.filter_map(failure).collect::<Vec<_>>()
-    };
-    let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
-    let failures: Vec<String> = thread::scope(|scope| {
-        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
-        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
-    });
-    assert!(
-        failures.is_empty(),
-        "{} failed on {backend}:\n{}",
-        failures.len(),
-        failures.join("\n")
-    );
+    if common::open(backend).is_some() {
+        let tally = format!("\n{} passed, 0 failed\n", conformance::suite(0).len());
+        // Each job opens a device, and drivers limit how many a process may have.
+        cli::expect(Path::new("."), &format!("--backend {backend} --jobs 4"), 0, &tally);
+    }
 }
 
 #[test]
