@@ -1,7 +1,8 @@
 // Which elements each thread of one lane holds. A head of `$head_size` takes `$span` members.
 //
-// A member has `$items` items of two vectors. They are the same columns of consecutive heads, which
+// A member has `$items` items of two vectors. They are the same columns of several heads, which
 // share their angles; or, if a head needs more members than a workgroup has, columns of one head.
+// A token's teams take its heads in turns, so that neighbouring teams touch neighbouring memory.
 
 alias Words_$lane = array<vec4u, $vectors>;
 alias Values_$lane = array<vec4f, $vectors>;
@@ -21,7 +22,7 @@ fn member_$lane(group: u32, thread: u32) -> Member {
 #end
     let clamped = min(team, lane.teams - 1);
     let token = clamped / lane.teams_per_token;
-    member.first_head = (clamped - token * lane.teams_per_token) * $heads_per_team;
+    member.first_head = clamped - token * lane.teams_per_token;
     member.batch = token / params.job.tokens;
     member.token = token - member.batch * params.job.tokens;
     return member;
@@ -64,7 +65,7 @@ fn spot_$lane(member: Member, vector: u32) -> Spot {
     let column = (index + side * $span) * $width;
 #end
     let own_head = vector / 2 % $heads_per_team;
-    spot.head = member.first_head + own_head;
+    spot.head = member.first_head + own_head * lane.teams_per_token;
     spot.element = (member.team * $heads_per_team + own_head) * $head_size + column;
     spot.column = column;
     spot.is_held = member.team < $teams;
