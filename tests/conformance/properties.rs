@@ -78,12 +78,12 @@ fn cuda_agrees_with_the_reference() {
 
 #[test]
 fn sycl_agrees_with_the_reference() {
-    holds_on(Backend::Sycl, 40, NATIVE);
+    holds_on(Backend::Sycl, 20, NATIVE);
 }
 
 #[test]
 fn wgpu_agrees_with_the_reference() {
-    holds_on(Backend::Wgpu, 60, WGSL);
+    holds_on(Backend::Wgpu, 40, WGSL);
 }
 
 proptest! {

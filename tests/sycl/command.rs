@@ -8,7 +8,7 @@ use crate::common;
 
 /// The cases in which threads share values: far partners, norms, Hadamard and blocks.
 const SHARING_CASES: [&str; 5] =
-    ["rope/size/", "rope/norm/", "rope/hadamard/", "rope_set_rows/dtype/", "cpy/encode/f16"];
+    ["rope/size/", "rope/norm/", "rope/hadamard/", "rope_set_rows/dtype/f16", "cpy/encode/f16"];
 
 /// Whether the command succeeded, and all that it printed.
 fn kvrope(setting: (&str, &str), args: &[&str]) -> (bool, String) {

@@ -49,22 +49,28 @@ fn traits(kernel: &Kernel) -> Vec<(&'static str, u32)> {
     }
 }
 
-/// Compiles those of the generated suite's kernels that show each family a new trait.
+/// Compiles few of the generated suite's kernels, which between them show each family every trait.
 fn every_variant_compiles_for(architecture: u32) {
     if !has_nvrtc() {
         return;
     }
-    let mut seen = HashSet::new();
+    let mut candidates = Vec::new();
     for (recipe, [kernels]) in suite_kernels([Launch::Direct]) {
-        for kernel in kernels {
-            let known = seen.len();
-            seen.extend(traits(&kernel).into_iter().map(|choice| (kernel.family(), choice)));
-            if seen.len() > known {
-                let built = cubin(&source(&kernel), architecture);
-                let image = built.unwrap_or_else(|error| panic!("{}: {error}", recipe.name()));
-                assert!(image.starts_with(b"\x7fELF"), "{kernel} gave no cubin");
-            }
-        }
+        candidates.extend(kernels.into_iter().map(|kernel| {
+            let shown = traits(&kernel).into_iter().map(|choice| (kernel.family(), choice));
+            (recipe.name().to_owned(), kernel, shown.collect::<HashSet<_>>())
+        }));
+    }
+    let mut seen = HashSet::new();
+    while let Some((name, kernel, shown)) = candidates
+        .iter()
+        .filter(|(.., shown)| !shown.is_subset(&seen))
+        .max_by_key(|(.., shown)| shown.difference(&seen).count())
+    {
+        let built = cubin(&source(kernel), architecture);
+        let image = built.unwrap_or_else(|error| panic!("{name}: {error}"));
+        assert!(image.starts_with(b"\x7fELF"), "{kernel} gave no cubin");
+        seen.extend(shown);
     }
     for dtype in DType::ALL.iter().filter(|dtype| dtype.is_block() || dtype.is_fp8()) {
         for family in ["copy", "heads", "strided"] {
