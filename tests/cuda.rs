@@ -3,7 +3,7 @@
 
 mod common;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use kvrope::cudarc019::cudarc::driver::{CudaContext, CudaStream, DevicePtr};
 use kvrope::{
@@ -18,8 +18,15 @@ const HEAD: u64 = 64;
 /// Each step's position and slot.
 const STEPS: [(i32, i32); 4] = [(5, 2), (1_000_000, 7), (9, -1), (77, 0)];
 
+/// cudarc's `new_stream` waits for the whole context, which breaks a capture on any thread.
+fn capture_lock() -> MutexGuard<'static, ()> {
+    static LOCK: Mutex<()> = Mutex::new(());
+    LOCK.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 fn new_stream() -> Option<Arc<CudaStream>> {
     common::open(Backend::Cuda)?;
+    let _lock = capture_lock();
     Some(CudaContext::new(0).unwrap().new_stream().unwrap())
 }
 
@@ -73,6 +80,7 @@ fn assert_decoded(found: &[f32]) {
 #[test]
 fn a_replay_sees_new_positions_and_slots() -> Outcome {
     let Some(device) = common::open(Backend::Cuda) else { return Ok(()) };
+    let _lock = capture_lock();
     for dependent in [true, false] {
         cuda::set_dependent_launch(&device, dependent)?;
         let decoder = Decoder::new(&device)?;
@@ -89,6 +97,7 @@ fn a_replay_sees_new_positions_and_slots() -> Outcome {
 fn a_failed_capture_leaves_the_stream_usable() -> Outcome {
     let Some(device) = common::open(Backend::Cuda) else { return Ok(()) };
     let decoder = Decoder::new(&device)?;
+    let _lock = capture_lock();
     let mismatched = || device.run(&Cpy::new(&decoder.k, &decoder.cache));
     // SAFETY: nothing is launched.
     let graph = unsafe { cuda::Graph::capture(&device, mismatched) };
