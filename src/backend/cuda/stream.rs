@@ -97,19 +97,42 @@ impl Stream {
             modules: Mutex::default(),
             owner,
         };
-        stream.probe_toolchain().map(|()| stream)
+        stream.launch_empty(stream.probe_toolchain()?).map(|()| stream)
     }
 
     /// Only trying tells whether this NVRTC knows the GPU, and whether the driver takes its output.
-    fn probe_toolchain(&self) -> Result<()> {
+    fn probe_toolchain(&self) -> Result<CUfunction> {
         let cubin = compile::cubin("extern \"C\" __global__ void probe() {}", self.architecture);
-        cubin.and_then(|cubin| self.load_function(&cubin, "probe")).map(drop).map_err(|error| {
+        cubin.and_then(|cubin| self.load_function(&cubin, "probe")).map_err(|error| {
             unavailable(format!(
                 "{} can't build kernels for sm_{}; use an NVRTC that supports this GPU and has the \
                  driver's major version, with its folder on LD_LIBRARY_PATH ({error})",
                 self.info.driver, self.architecture
             ))
         })
+    }
+
+    /// cudarc allocates when it first calls a driver function, and a prepared call must not.
+    fn launch_empty(&self, probe: CUfunction) -> Result<()> {
+        let _current = self.context.enter()?;
+        let config = self.launch_config(1, 1);
+        // SAFETY: the probe has no parameters and does nothing.
+        unsafe { driver!(cuLaunchKernelEx(&config, probe, null_mut(), null_mut())) }
+    }
+
+    fn launch_config(&self, groups: u32, threads: u32) -> sys::CUlaunchConfig {
+        sys::CUlaunchConfig {
+            gridDimX: groups,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: threads,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: 0,
+            hStream: self.handle,
+            attrs: null_mut(),
+            numAttrs: 0,
+        }
     }
 
     fn load_function(&self, cubin: &[u8], name: &str) -> Result<CUfunction> {
@@ -209,16 +232,10 @@ impl Driver for Stream {
             value: sys::CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
         };
         let config = sys::CUlaunchConfig {
-            gridDimX: launch.groups,
-            gridDimY: 1,
-            gridDimZ: 1,
-            blockDimX: launch.kernel.threads(),
-            blockDimY: 1,
-            blockDimZ: 1,
             sharedMemBytes: function.shared_bytes,
-            hStream: self.handle,
             attrs: &mut dependent,
             numAttrs: is_dependent.into(),
+            ..self.launch_config(launch.groups, launch.kernel.threads())
         };
         let mut parameters = [launch.args.bytes().as_ptr().cast_mut().cast()];
         // SAFETY: the kernel's one parameter is the struct that `launch.args` mirrors, which the
