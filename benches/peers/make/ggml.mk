@@ -8,7 +8,7 @@ GGML_CORE := $(patsubst %,build/obj/ggml/%.o,ggml.c ggml.cpp ggml-alloc.c ggml-q
 
 $(GGML_SOURCES):
 	../../integrations/llama.cpp/fetch build/llama.cpp
-	sed -E 's/@[A-Z_]+@/0/' $@.in > $@
+	sed -E 's/@GGML_VERSION_MAJOR@/1/; s/@[A-Z_]+@/0/' $@.in > $@
 
 build/obj/ggml/%.c.o: $(GGML_SOURCES)
 	$(CC) $(FLAGS) -O1 -fPIC $(GGML_FLAGS) -c $(GGML)/src/$*.c -o $@
