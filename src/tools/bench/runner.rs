@@ -20,7 +20,8 @@ const MOST_REPLAYS: f64 = 10.0;
 const MOST_CHAINED_TOKENS: u64 = 32;
 const SAMPLES: u32 = 9;
 const FEWEST_SAMPLES: u32 = 3;
-const WAKING: Duration = Duration::from_secs(1);
+/// A GPU takes over a second to raise its clocks.
+const WAKING: Duration = Duration::from_secs(2);
 
 /// What to run.
 #[derive(Clone, Debug)]
@@ -86,7 +87,7 @@ impl Runner {
         // A processor's workloads are kept small to be quick, but the copy must leave its caches.
         let least = if info.kind().is_gpu() { 0 } else { 2 * COPY_BYTES };
         runner.run.copy_gbps =
-            runner.copy_gbps(options.memory.unwrap_or(memory.max(least))).await?;
+            runner.copy_gbps(options.memory.unwrap_or(memory.max(least)), Duration::ZERO).await?;
         Ok(runner)
     }
 
@@ -109,9 +110,6 @@ impl Runner {
     /// device ran out of memory.
     pub async fn step(&mut self) {
         let Some(workload) = self.queue.pop_front() else { return };
-        if self.run.workloads.is_empty() && self.device.info().kind().is_gpu() {
-            self.wake().await;
-        }
         let error = match (self.measure(&workload).await, workload.halved()) {
             (Ok(measurement), _) => return self.run.workloads.push(measurement),
             (Err(Stopped::Device(Error::OutOfMemory { .. })), Some(smaller)) => {
@@ -157,19 +155,33 @@ impl Runner {
         }
     }
 
-    /// A GPU can drop its clocks while kernels compile, and takes most of a second to raise them.
-    async fn wake(&self) {
-        let start = web_time::Instant::now();
-        while start.elapsed() < WAKING && self.copy_gbps(self.memory).await.is_ok() {}
+    /// A graphics driver drops the clocks of a GPU that is mostly idle, as it is while a browser
+    /// compiles kernels. So the GPU is then kept busy for as long as it has waited.
+    async fn wake(&self, idle: Duration) {
+        let time = match self.device.backend() {
+            _ if !self.device.info().kind().is_gpu() => return,
+            _ if self.run.workloads.is_empty() => WAKING,
+            Backend::Wgpu => idle.min(WAKING),
+            _ => return,
+        };
+        // Without memory for the copies, the workload is timed all the same.
+        let _ = self.copy_gbps(self.memory, time).await;
     }
 
-    async fn copy_gbps(&self, memory: u64) -> Result<f64> {
+    /// Copies for at least `time`.
+    async fn copy_gbps(&self, memory: u64, time: Duration) -> Result<f64> {
         let most = (memory / (2 * LEAST_LAYERS)).min(self.device.info().largest_buffer());
         let len = 1 << most.clamp(4, COPY_BYTES).ilog2();
         let noise = Noise::new(&self.device, DType::F32).await?;
         let pairs = (0..LEAST_LAYERS).map(|_| Ok((noise.buffer(len)?, self.device.allocate(len)?)));
         let pairs: Vec<_> = pairs.collect::<Result<_>>()?;
-        let micros = self.time(Timed::Copies(&pairs), LEAST_LAYERS).await?;
+        let start = web_time::Instant::now();
+        let micros = loop {
+            let micros = self.time(Timed::Copies(&pairs), LEAST_LAYERS).await?;
+            if start.elapsed() >= time {
+                break micros;
+            }
+        };
         for buffer in pairs.iter().flat_map(|(from, to)| [from, to]) {
             timing::discard(buffer);
         }
@@ -177,7 +189,7 @@ impl Runner {
     }
 
     async fn measure(&self, workload: &Workload) -> Result<Measurement, Stopped> {
-        let device = &self.device;
+        let (device, start) = (&self.device, web_time::Instant::now());
         let most_layers = if workload.tokens < 4096 { 32 } else { 8 };
         let room = self.memory / Layer::footprint(device, workload)?.total;
         let layers = room.clamp(LEAST_LAYERS, most_layers);
@@ -197,6 +209,7 @@ impl Runner {
         for layer in &others {
             calls.extend(shared.bind(layer)?);
         }
+        self.wake(start.elapsed()).await;
         let micros = self.time(Timed::Calls(&calls), layers).await?;
         let by_layer = Vec::from_iter(calls.chunks(calls.len() / layers as usize));
         let chained = match workload.tokens <= MOST_CHAINED_TOKENS {
