@@ -19,7 +19,7 @@ MODEL = {
     **{"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128_256},
     **{"tie_word_embeddings": True, "max_position_embeddings": 131_072, "eos_token_id": None},
 }
-PROMPT, NEW_TOKENS, CACHE = 1984, 64, 2048
+PROMPT, NEW_TOKENS, CACHE, ROUNDS = 1984, 64, 2048, 5
 CACHES = ["stock", "bf16", "q8_0", "mxfp4"]
 
 
@@ -66,20 +66,28 @@ def tokens_a_second(model: Any, cache: Any, is_compiled: bool, tokens: int) -> f
     return 1 / statistics.median(b - a for a, b in itertools.pairwise(ends))
 
 
-def decoding(is_compiled: bool) -> None:
+def model_and_cache(name: str) -> tuple[Any, Any]:
     config = transformers.AutoConfig.for_model("llama", **MODEL)
     with torch.device("cuda"):
         model: Any = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-    for name in CACHES:
-        if name == "stock":
-            cache: Any = transformers.StaticCache(config, max_cache_len=CACHE)
-        else:
-            cache = StaticCache(enable(model), name, max_cache_len=CACHE)
-        tokens_a_second(model.eval(), cache, is_compiled, 4)
-        rate = tokens_a_second(model, cache, is_compiled, NEW_TOKENS)
+    if name == "stock":
+        return model.eval(), transformers.StaticCache(config, max_cache_len=CACHE)
+    return model.eval(), StaticCache(enable(model), name, max_cache_len=CACHE)
+
+
+def decoding(is_compiled: bool) -> None:
+    setups = {name: model_and_cache(name) for name in CACHES}
+    for model, cache in setups.values():
+        tokens_a_second(model, cache, is_compiled, 4)
+    # The host sets the pace and its speed drifts, so the caches take turns.
+    rates: dict[str, list[float]] = {name: [] for name in CACHES}
+    for _, name in itertools.product(range(ROUNDS), CACHES):
+        rates[name].append(tokens_a_second(*setups[name], is_compiled, NEW_TOKENS))
+    for name, (_, cache) in setups.items():
         stores = {tensor for layer in cache.layers for tensor in (layer.keys, layer.values)}
         size = sum(tensor.nbytes for tensor in stores) / 2**20
-        print(f"{name:6} {size:5.1f} MiB {rate:6.1f} tokens/s", flush=True)
+        rate, least, most = (pick(rates[name]) for pick in (statistics.median, min, max))
+        print(f"{name:6} {size:5.1f} MiB {rate:6.1f} tokens/s, from {least:.1f} to {most:.1f}")
 
 
 def main() -> None:
