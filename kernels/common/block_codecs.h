@@ -55,8 +55,8 @@ KV_INLINE float byte_less(u32 word, int i, float origin) {
     return as_float(pick_bytes(word, as_bits(0x1p23f), 0x7440 + i)) - (0x1p23f + origin);
 }
 
-// `quantise` gives a thread's eight codes, and returns the block's header. `value` decodes byte `i`
-// of a word of four codes.
+// `quantise` gives a thread's eight codes, each in a word's lowest byte, and returns the block's
+// header. `value` decodes byte `i` of a word of four codes.
 template <DType>
 struct BlockCodec;
 
@@ -67,9 +67,9 @@ struct BlockCodec<Q8_0> {
         const float d = peak / 127.0f, r = reciprocal_or_zero(d);
         KV_UNROLL
         for (int i = 0; i < 8; i++) {
-            // Adding the float just under a half, then truncating, rounds halves away from zero.
-            const float nudge = as_float(0x3effffffu | (as_bits(x[i]) & SIGN));
-            codes[i] = round_to_zero(x[i] * r + nudge) & 0xff;
+            // The lowest bit moves ties away from zero, and nothing else past one. The sum then
+            // rounds to a whole number, whose lowest byte is in two's complement.
+            codes[i] = as_bits(as_float(as_bits(x[i] * r) | 1) + 0x1.8p23f);
         }
         return pack_f16(d, 0.0f);
     }

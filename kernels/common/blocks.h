@@ -78,6 +78,10 @@ KV_INLINE void dequantise(DType dtype, const Stored& stored, u32 first, float sc
     for (int i = 0; i < V; i++) x[i] = takes_scale(dtype) ? x[i] * scale : x[i];
 }
 
+KV_INLINE u32 lowest_bytes(u32 a, u32 b, u32 c, u32 d) {
+    return pick_bytes(pick_bytes(a, b, 0x40), pick_bytes(c, d, 0x40), 0x5410);
+}
+
 // Every thread of the sub-group must call this. It returns the bytes that `put_block_part` stores.
 KV_INLINE Stored quantise(const Thread& thread, DType dtype, const float (&values)[8],
                           float reciprocal) {
@@ -93,8 +97,8 @@ KV_INLINE Stored quantise(const Thread& thread, DType dtype, const float (&value
         for (int i = 0; i < 8; i++) stored.word[CODES] += codes[i] << (4 * i);
         return stored;
     }
-    u32 low = codes[0] + (codes[1] << 8) + (codes[2] << 16) + (codes[3] << 24);
-    u32 high = codes[4] + (codes[5] << 8) + (codes[6] << 16) + (codes[7] << 24);
+    u32 low = lowest_bytes(codes[0], codes[1], codes[2], codes[3]);
+    u32 high = lowest_bytes(codes[4], codes[5], codes[6], codes[7]);
     if (has_fifth_bit(dtype)) {
         // The product gathers bits 0, 8, 16, 24 and then 4, 12, 20, 28 in its top byte.
         stored.word[FIFTH_BITS] =

@@ -38,6 +38,12 @@ KV_INLINE u32 pack_e4m3(float low, float high) {
     return to_fp8(F8E4M3, low) | to_fp8(F8E4M3, high) << 8;
 }
 
+// Adding the sign to itself moves it up a bit, which leaves room for f16's fifth exponent bit. The
+// biases are 7 and 15, so that f16 is 2^8 times too small.
+KV_INLINE float from_e4m3(u32 code) {
+    return from_f16((code & 0x7f) == 0x7f ? 0x7fff : (code + (code & 0x80)) << 7) * 256.0f;
+}
+
 KV_INLINE u32 pack_e5m2(float low, float high) {
     return to_fp8(F8E5M2, low) | to_fp8(F8E5M2, high) << 8;
 }
@@ -68,11 +74,7 @@ struct ElementCodec<BF16> {
 
 template <>
 struct ElementCodec<F8E4M3> {
-    // Adding the sign to itself moves it up a bit, which leaves room for f16's fifth exponent bit.
-    // The biases are 7 and 15, so that f16 is 2^8 times too small.
-    static KV_INLINE float decode(u32 code) {
-        return from_f16((code & 0x7f) == 0x7f ? 0x7fff : (code + (code & 0x80)) << 7) * 256.0f;
-    }
+    static KV_INLINE float decode(u32 code) { return from_e4m3(code); }
     static KV_INLINE u32 encode(float low, float high) { return pack_e4m3(low, high); }
 };
 

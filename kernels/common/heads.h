@@ -14,7 +14,8 @@ template <int LANE, int V, int N, class Specs>
 class Chunks : Seat<V, N, Specs> {
     using Base = Seat<V, N, Specs>;
     using Base::head, Base::heads_on, Base::column, Base::ragged, Base::rotates, Base::rotated_bits;
-    using Base::lane, Base::spec, Base::member, Base::first_head, Base::halved, Base::team_size;
+    using Base::lane, Base::spec, Base::member, Base::first_head, Base::halved, Base::parts,
+        Base::team_size;
 
   public:
     KV_INLINE Chunks(const Thread& thread, Specs specs, const HeadsArgs& args, Stored (&source)[N],
@@ -28,10 +29,10 @@ class Chunks : Seat<V, N, Specs> {
 
     KV_INLINE void run(Place place) {
         const u32 number = (place.group - own.first_group) * lane.busy_threads + thread.index();
-        member = number % team_size();
-        const Token token = token_of(args, own, place.tile, number / team_size());
+        const Token token = token_of(args, own, place.tile, number, team_size(), lane.abreast);
+        member = token.member;
         const bool busy = token.live && thread.index() < lane.busy_threads;
-        first_head = token.team * (halved() ? N / 2 : N);
+        first_head = token.team * (N / parts());
         const Indexed at = indexed(args, lane.gathers, token);
         const Token in_src = lane.gathers ? at.in_row : token;
         const Token in_cache = lane.scatters ? at.in_row : token;
@@ -54,8 +55,8 @@ class Chunks : Seat<V, N, Specs> {
         KV_IF (lane.partner != UNROTATED && (spec.cos_sin == ABSENT || spec.sections))
             load_steps(seat(), args, steps);
         // In a model, the layer's weights have pushed these out of the cache since their last use.
-        // That shows only in small calls, which are those with one chunk a thread.
-        if (N == 1 && busy) {
+        // That shows only in small calls. Few threads ask, since requests for one line queue up.
+        if (busy && place.tile == 0 && token.team == 0) {
             if (has_positions) prefetch(position_address);
             if (lane.gathers || lane.scatters) prefetch(row_address);
             if (lane.weight != ABSENT) prefetch(own.weight + dense_offset(lane.weight, 0));
@@ -196,17 +197,21 @@ class Chunks : Seat<V, N, Specs> {
     KV_INLINE void fit_scales(const Token& token, i64 row, const bool (&live)[N], bool found,
                               u32 (&bits)[N]) const {
         const Coding coding = lane.codings[SIDE];
-        const u32 size = coding.group / V, place = member % size;
+        // The parts of a head share a scale only if its group is the whole head.
+        const u32 sharers = coding.group == lane.head_size ? parts() : 1;
+        const u32 size = coding.group / (sharers * V), place = member % size;
         float peaks[N];
         KV_UNROLL
         for (int n = 0; n < N; n++) peaks[n] = peak_of(coding, x[n]);
-        team_fold(thread, HEADS_THREADS, peaks, thread.index() - place, size, Peak{});
+        team_fold(thread, HEADS_THREADS, peaks, sharers, thread.index() - place, size, Peak{});
         const ScalesArgs& scales = extras().scales[SIDE];
-        const u64 address = scale_address<SIDE>(token, row, 0);
+        const u64 first = scale_address<SIDE>(token, row, 0);
         KV_UNROLL
         for (int n = 0; n < N; n++) {
             bits[n] = found ? scale_for(coding, scales, peaks[n]) : 0;
-            if (live[n] && place == 0) store_scale(coding, address + n * scales.head, bits[n]);
+            const u32 groups_on = column(n) / coding.group - column(0) / coding.group;
+            const u64 address = first + heads_on(n) * scales.head + groups_on * scales.group;
+            if (live[n] && place == 0 && n % sharers == 0) store_scale(coding, address, bits[n]);
         }
     }
 

@@ -45,8 +45,10 @@ KV_INLINE u64 locate(const WalkArgs& walk, u32 item) {
 // The same for any `n`, by slow 64-bit division.
 KV_INLINE u64 locate_wide(const WalkArgs& walk, u64 n) {
     u64 address = walk.address;
-    KV_ROLLED
-    for (u32 a = 0; a < u32(walk.inner_count); a++) {
+    // A rolled loop would index the arguments, which SYCL then copies to private memory.
+    KV_UNROLL
+    for (u32 a = 0; a < MAX_AXES - 1; a++) {
+        if (a == u32(walk.inner_count)) break;
         address += n % walk.inner[a].size * walk.inner[a].stride;
         n /= walk.inner[a].size;
     }

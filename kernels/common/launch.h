@@ -174,6 +174,10 @@ struct LaneSpec {
     // Elements in a chunk, and chunks a thread. A strided thread has one chunk of 8 a pass.
     u32 width;
     u32 chunks;
+    // How many of those chunks are of one head.
+    u32 parts;
+    // The threads of one token that lie side by side, or 0 for all of them. See `token_of`.
+    u32 abreast;
     // Threads of a group that have work: fewer than all where heads must not straddle groups.
     u32 busy_threads;
 };
@@ -290,7 +294,7 @@ struct HeadsArgs {
     Divisor tile_groups;
     // The tokens in a row that share one index, as those of a page do.
     Divisor sharers;
-    u32 tile_tokens;
+    Divisor tile_tokens;
     u32 tokens;
     float magnitude;
     u32 pairs;

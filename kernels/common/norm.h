@@ -17,17 +17,8 @@ KV_INLINE void head_sums(const Thread& thread, Seat<V, N, Specs> seat, const flo
         const float value = x[i / V][i % V];
         sums[i / V] = multiply_add(value, squares ? value : 1.0f, sums[i / V]);
     }
-    const u32 first = thread.index() - seat.member;
-    if (seat.halved()) {
-        float heads[(N + 1) / 2];
-        KV_UNROLL
-        for (int n = 0; n + 1 < N; n += 2) heads[n / 2] = sums[n] + sums[n + 1];
-        team_fold(thread, HEADS_THREADS, heads, first, seat.team_size(), Sum{});
-        KV_UNROLL
-        for (int n = 0; n < N; n++) sums[n] = heads[n / 2];
-    } else {
-        team_fold(thread, HEADS_THREADS, sums, first, seat.team_size(), Sum{});
-    }
+    team_fold(thread, HEADS_THREADS, sums, seat.parts(), thread.index() - seat.member,
+              seat.team_size(), Sum{});
 }
 
 template <int V, int N, class Specs>

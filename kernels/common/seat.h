@@ -10,8 +10,9 @@
 //   head 2     e      f      g       h
 //   head 3     e      f      g       h
 //
-// Where a thread holds its OWN partners, the team covers half a head, and each odd chunk is the one
-// half a span after the chunk before it. Nothing is then exchanged:
+// A head can also be cut into parts, of which the team covers one, and a thread has the same chunk
+// in each. That fills a thread where heads are few, and shares the work on a head's scale. With the
+// halves of the rotated span as two parts, a thread holds its OWN partners, and exchanges nothing:
 //
 //   head 0     a      b      a       b
 //   head 1     c      d      c       d
@@ -32,9 +33,10 @@ struct Seat : Specs {
     u32 first_head;
 
     KV_INLINE bool halved() const { return N > 1 && lane.partner == OWN; }
-    KV_INLINE u32 team_size() const { return lane.head_size / (halved() ? 2 * V : V); }
+    KV_INLINE u32 parts() const { return N > 1 ? lane.parts : 1; }
+    KV_INLINE u32 team_size() const { return lane.head_size / (parts() * V); }
     KV_INLINE u32 column(int n) const {
-        if (!halved()) return member * V;
+        if (!halved()) return (member + n % parts() * team_size()) * V;
         const u32 turning = spec.pairs / V;
         if (team_size() == turning || member < turning)
             return lane.offset + member * V + n % 2 * spec.pairs;
@@ -43,7 +45,7 @@ struct Seat : Specs {
         return rest < lane.offset ? rest : rest + 2 * spec.pairs;
     }
 
-    KV_INLINE u32 heads_on(int n) const { return halved() ? n / 2 : n; }
+    KV_INLINE u32 heads_on(int n) const { return n / parts(); }
     KV_INLINE u32 head(int n) const { return first_head + heads_on(n); }
 
     // Usually a chunk lies in one half of the rotated span or outside it, and its first element

@@ -20,22 +20,23 @@ class Piece : Specs {
     static constexpr int V = 8;
 
     KV_INLINE Piece(const Thread& thread, Specs specs, const HeadsArgs& args,
-                    float (&x)[PASSES][1][V])
-        : Specs(specs), thread(thread), args(args), own(args.lanes[LANE]), x(x) {}
+                    float (&x)[PASSES][1][V], u32 (&kept)[PASSES][V])
+        : Specs(specs), thread(thread), args(args), own(args.lanes[LANE]), x(x), kept(kept) {}
 
     KV_INLINE void run(Place place) {
         const u32 team = divide(thread.index(), own.team_size);
         const u32 teams = divide(STRIDED_THREADS, own.team_size);
         leader = team * own.team_size.value;
         const Token token =
-            token_of(args, own, place.tile, (place.group - own.first_group) * teams + team);
+            token_of(args, own, place.tile, (place.group - own.first_group) * teams + team, 1, 0);
         head = divide(token.team, own.pieces);
         const u64 start = u64(token.team - head * own.pieces.value) * SWEEP;
         length =
             own.head_size - start < PASSES * SWEEP ? u32(own.head_size - start) : PASSES * SWEEP;
         if (!token.live || team >= teams) length = 0;
         const Indexed at = indexed(args, lane.gathers, token);
-        const auto piece_of = [&](DType dtype, const OperandArgs& operand, const Token& token) {
+        const auto piece_of = [&](DType dtype, const OperandArgs& operand,
+                                  const Token& token) KV_LAMBDA {
             const u64 skipped = is_block(dtype) ? start / BLOCK : start;
             return address_of(operand, token, head) + skipped * operand.element;
         };
@@ -63,7 +64,7 @@ class Piece : Specs {
         KV_IF ((lane.style & NORMS_LATE) != 0) normalise();
         KV_IF ((lane.style & BOOSTS) != 0) {
             const float factor = boost_at(extras(), positions[0]);
-            each([&](float& value, u32) { value *= factor; });
+            each([&](float& value, u32) KV_LAMBDA { value *= factor; });
         }
         KV_IF (lane.mixes != 0) mix();
 
@@ -84,8 +85,14 @@ class Piece : Specs {
 
     KV_INLINE const LaneExtras& extras() const { return args.extras.lanes[LANE]; }
 
-    KV_INLINE u32 first_column(int pass) const {
-        return pass * SWEEP + (thread.index() - leader) * V;
+    // Blocks, groups and the Hadamard transform need a thread's elements to be neighbours. Without
+    // them neighbouring threads take neighbouring elements, which memory serves faster.
+    KV_INLINE u32 column(int pass, int i) const {
+        const u32 member = thread.index() - leader;
+        const bool in_chunks = lane.hadamard != 0 || is_block(lane.out.dtype) ||
+                               is_block(lane.cache.dtype) ||
+                               (lane.codings[OUT].group | lane.codings[CACHE].group) != 0;
+        return pass * SWEEP + (in_chunks ? member * V + i : member + i * own.team_size.value);
     }
 
     KV_INLINE u64 source(u32 column) const {
@@ -96,16 +103,12 @@ class Piece : Specs {
         return lane.partner != UNROTATED && column - own.offset < 2 * args.pairs;
     }
 
-    KV_INLINE bool is_second(u32 column) const {
-        return args.adjacent ? column % 2 : column >= own.offset + args.pairs;
-    }
-
     template <class Visit>
     KV_INLINE void each(Visit visit) {
         KV_ROLLED
         for (int pass = 0; pass < PASSES; pass++) {
             KV_UNROLL
-            for (int i = 0; i < V; i++) visit(x[pass][0][i], first_column(pass) + i);
+            for (int i = 0; i < V; i++) visit(x[pass][0][i], column(pass, i));
         }
     }
 
@@ -118,25 +121,38 @@ class Piece : Specs {
     }
 
     KV_INLINE void read(const Token& token, i64 row) {
-        each([&](float& value, u32 column) {
-            value = 0.0f;
-            if (!found || column >= length) return;
-            u32 bits = 0;
-            KV_IF (lane.codings[SRC].scales != ABSENT) {
-                bits = load_scale(lane.codings[SRC], scale_address<SRC>(token, row, column));
+        KV_ROLLED
+        for (int pass = 0; pass < PASSES; pass++) {
+            // Decoding comes after all the loads, so that they are in flight together.
+            Stored stored[V] = {};
+            u32 scales[V] = {};
+            KV_UNROLL
+            for (int i = 0; i < V; i++) {
+                const u32 at = column(pass, i);
+                const u64 address = source(at);
+                if (!found || at >= length) continue;
+                stored[i] = load<1>(lane.src, address, at);
+                KV_IF (lane.codings[SRC].scales != ABSENT) {
+                    scales[i] = load_scale(lane.codings[SRC], scale_address<SRC>(token, row, at));
+                }
             }
-            value = load_value(lane.src, source(column), column,
-                               scale_from(lane.codings[SRC], bits, own.src.factor));
-        });
+            KV_UNROLL
+            for (int i = 0; i < V; i++) {
+                const float scale = scale_from(lane.codings[SRC], scales[i], own.src.factor);
+                float value[1];
+                if (lane.out.keeps_bits || lane.cache.keeps_bits) kept[pass][i] = stored[i].word[0];
+                decode(lane.src, stored[i], column(pass, i), scale, value);
+                x[pass][0][i] = found && column(pass, i) < length ? value[0] : 0.0f;
+            }
+        }
     }
 
     // Of the head's elements, or of their squares.
     KV_INLINE float sum(bool squares) {
         float sums[1] = {};
-        each([&](float& value, u32) {
-            sums[0] = multiply_add(value, squares ? value : 1.0f, sums[0]);
-        });
-        team_fold(thread, STRIDED_THREADS, sums, leader, own.team_size.value, Sum{});
+        each([&](float& value, u32)
+                 KV_LAMBDA { sums[0] = multiply_add(value, squares ? value : 1.0f, sums[0]); });
+        team_fold(thread, STRIDED_THREADS, sums, 1, leader, own.team_size.value, Sum{});
         return sums[0];
     }
 
@@ -145,17 +161,18 @@ class Piece : Specs {
         const float size = float(u32(own.head_size));
         KV_IF ((lane.style & CENTRES) != 0) {
             const float mean = sum(false) / size;
-            each([&](float& value, u32 column) { value = column < length ? value - mean : 0.0f; });
+            each([&](float& value, u32 column)
+                     KV_LAMBDA { value = column < length ? value - mean : 0.0f; });
         }
         float squares = sum(true), eps = own.eps;
         if (eps < TINY_EPS) {
             const float lift = lift_for(squares);
-            each([&](float& value, u32) { value *= lift; });
+            each([&](float& value, u32) KV_LAMBDA { value *= lift; });
             squares = sum(true);
             eps = eps * lift * lift;
         }
         const float factor = inverse_root(squares / size + eps);
-        each([&](float& value, u32 column) {
+        each([&](float& value, u32 column) KV_LAMBDA {
             if (column >= length) return;
             value *= factor;
             KV_IF (lane.weight != ABSENT) {
@@ -171,35 +188,43 @@ class Piece : Specs {
         });
     }
 
+    // The pairs meet in shared memory, as many at a time as it holds, and lie there as in a head.
     KV_INLINE void rotate(const i32 (&positions)[4]) {
-        const u32 apart = args.adjacent ? 1 : args.pairs;
-        float partners[PASSES][V] = {};
-        u32* sweep = thread.shared();
-        KV_ROLLED
-        for (u32 pass = 0; pass < PASSES; pass++) {
-            KV_UNROLL
-            for (int i = 0; i < V; i++) sweep[thread.index() * V + i] = as_bits(x[pass][0][i]);
+        u32* slots = thread.shared() + leader * V;
+        for (u32 done = 0; done < (PASSES == 1 ? 1 : args.pairs); done += SWEEP / 2) {
+            const u32 left = length == 0 ? 0 : args.pairs - done;
+            const u32 count = PASSES == 1 || left < SWEEP / 2 ? left : SWEEP / 2;
+            const auto slot_of = [&](u32 column) KV_LAMBDA {
+                const u32 into = column - own.offset - (done << args.adjacent);
+                if (PASSES == 1 || args.adjacent || into < count) return into;
+                return into - args.pairs < count ? into - args.pairs + count : ~0u;
+            };
+            each([&](float& value, u32 column) KV_LAMBDA {
+                if (slot_of(column) < 2 * count) slots[slot_of(column)] = as_bits(value);
+            });
             thread.sync_group();
-            each([&](float&, u32 column) {
-                const u32 partner = is_second(column) ? column - apart : column + apart;
-                if (column >= length || !rotates(column) || partner / SWEEP != pass) return;
-                partners[column / SWEEP % PASSES][column % V] =
-                    as_float(sweep[leader * V + partner % SWEEP]);
+            KV_ROLLED
+            for (u32 pair = thread.index() - leader; pair < count; pair += own.team_size.value) {
+                const u32 first = pair << args.adjacent,
+                          second = first + (args.adjacent ? 1 : count);
+                float a = as_float(slots[first]), b = as_float(slots[second]);
+                rotate_pair(a, b, turn_for(done + pair, positions));
+                slots[first] = as_bits(a);
+                slots[second] = as_bits(b);
+            }
+            thread.sync_group();
+            each([&](float& value, u32 column) KV_LAMBDA {
+                if (slot_of(column) < 2 * count) value = as_float(slots[slot_of(column)]);
             });
             thread.sync_group();
         }
-        each([&](float& value, u32 column) {
-            if (column >= length || !rotates(column)) return;
-            const u32 first = (is_second(column) ? column - apart : column) - own.offset;
-            const u32 pair = args.adjacent ? first / 2 : first;
-            const Step step = global<const Step>(args.steps)[pair];
-            Turn turn = turn_of(step, positions, true, args.magnitude);
-            KV_IF (spec.cos_sin != ABSENT) {
-                turn = given_turn(args, spec.cos_sin, position_for(step, positions, true), pair);
-            }
-            const float partner = partners[column / SWEEP % PASSES][column % V];
-            value = turned(value, is_second(column) ? partner : -partner, turn);
-        });
+    }
+
+    KV_INLINE Turn turn_for(u32 pair, const i32 (&positions)[4]) const {
+        const Stored words = load_bytes<8>(args.steps + pair * sizeof(Step));
+        const Step step = {words.word[0], words.word[1]};
+        if (spec.cos_sin == ABSENT) return turn_of(step, positions, true, args.magnitude);
+        return given_turn(args, spec.cos_sin, position_for(step, positions, true), pair);
     }
 
     KV_INLINE void mix() {
@@ -248,7 +273,7 @@ class Piece : Specs {
         for (int pass = 0; pass < PASSES; pass++) {
             Stored stored;
             KV_IF (is_scaled(lane.codings[SIDE])) {
-                const u32 bits = output_scale<SIDE>(token, row, first_column(pass));
+                const u32 bits = output_scale<SIDE>(token, row, column(pass, 0));
                 stored = encode_scaled(thread, dtype, coding, x[pass][0],
                                        scale_from(coding, bits, operand.factor));
             } else {
@@ -256,20 +281,20 @@ class Piece : Specs {
             }
             KV_UNROLL
             for (int i = 0; i < V; i++) stored.word[i] = found ? stored.word[i] : 0;
+            const auto target = [&](int i) KV_LAMBDA {
+                return address + column_offset(dtype, column(pass, i), operand.element, coding.run);
+            };
+            if (is_block(dtype)) {
+                if (column(pass, 0) < length)
+                    put_block_part(thread, dtype, stored, global<u16>(target(0)));
+                continue;
+            }
             KV_UNROLL
             for (int i = 0; i < V; i++) {
-                const u32 column = first_column(pass) + i;
-                const u64 target =
-                    address + column_offset(dtype, column, operand.element, coding.run);
-                if (column >= length) break;
-                if (is_block(dtype)) {
-                    put_block_part(thread, dtype, stored, global<u16>(target));
-                    break;
-                }
-                const u32 bits = output.keeps_bits && found && !rotates(column)
-                                     ? load<1>(dtype, source(column), 0).word[0]
-                                     : element(dtype, stored, i);
-                store_elements<1>(dtype, target, {{bits}});
+                const bool is_kept = output.keeps_bits && found && !rotates(column(pass, i));
+                const u32 bits = is_kept ? kept[pass][i] : element(dtype, stored, i);
+                const u64 to = target(i);
+                if (column(pass, i) < length) store_elements<1>(dtype, to, {{bits}});
             }
         }
     }
@@ -286,6 +311,8 @@ class Piece : Specs {
     bool found;
     u64 src;
     float (&x)[PASSES][1][V];
+    // The source's bits, for an output that keeps them.
+    u32 (&kept)[PASSES][V];
 };
 
 // Runs lane `LANE` if it is this group's. `PASSES` is that lane's chunks.
@@ -294,7 +321,8 @@ KV_INLINE void strided(const Thread& thread, Specs specs, const HeadsArgs& args)
     const Place place = place_of(thread, args);
     if (!runs_lane<LANE>(specs, args, place)) return;
     float x[PASSES][1][Piece<LANE, PASSES, Specs>::V];
-    Piece<LANE, PASSES, Specs>(thread, specs, args, x).run(place);
+    u32 kept[PASSES][Piece<LANE, PASSES, Specs>::V];
+    Piece<LANE, PASSES, Specs>(thread, specs, args, x, kept).run(place);
 }
 
 }  // namespace kvrope

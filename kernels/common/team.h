@@ -28,28 +28,36 @@ KV_INLINE float subgroup_fold(const Thread& thread, float value, u32 size, Fold 
     return value;
 }
 
-// Folds each value over the team of `size` threads that starts at thread `first`. Shuffles go as
-// far as they can, and shared memory does the rest.
+// Folds every `parts` neighbouring values into one, over the team of `size` threads that starts at
+// thread `first`. Shuffles go as far as they can, and shared memory does the rest.
 template <int N, class Fold>
-KV_INLINE void team_fold(const Thread& thread, u32 threads, float (&values)[N], u32 first, u32 size,
-                         Fold fold) {
+KV_INLINE void team_fold(const Thread& thread, u32 threads, float (&values)[N], u32 parts,
+                         u32 first, u32 size, Fold fold) {
     const u32 either = size | thread.subgroup_size(), shuffled = either & -either;
     KV_UNROLL
-    for (int n = 0; n < N; n++) values[n] = subgroup_fold(thread, values[n], shuffled, fold);
-    if (shuffled == size) return;
-    u32* slots = thread.shared();
-    KV_UNROLL
-    for (int n = 0; n < N; n++) {
-        slots[n * threads + thread.index()] = as_bits(values[n]);
-        values[n] = 0.0f;
+    for (int n = N - 1; n >= 0; n--) {
+        if (n % parts == 0) values[n] = subgroup_fold(thread, values[n], shuffled, fold);
+        if (n % parts != 0) values[(n + N - 1) % N] = fold(values[(n + N - 1) % N], values[n]);
     }
-    thread.sync_group();
-    for (u32 member = first; member < first + size && member < threads; member += shuffled) {
+    if (shuffled != size) {
+        u32* slots = thread.shared();
         KV_UNROLL
-        for (int n = 0; n < N; n++)
-            values[n] = fold(values[n], as_float(slots[n * threads + member]));
+        for (int n = 0; n < N; n++) {
+            if (n % parts == 0) slots[n * threads + thread.index()] = as_bits(values[n]);
+            values[n] = 0.0f;
+        }
+        thread.sync_group();
+        for (u32 member = first; member < first + size && member < threads; member += shuffled) {
+            KV_UNROLL
+            for (int n = 0; n < N; n++) {
+                if (n % parts == 0)
+                    values[n] = fold(values[n], as_float(slots[n * threads + member]));
+            }
+        }
+        thread.sync_group();
     }
-    thread.sync_group();
+    KV_UNROLL
+    for (int n = 1; n < N; n++) values[n] = n % parts == 0 ? values[n] : values[n - 1];
 }
 
 // Numbers the elements of a group's chunks in a row, `V` a thread, and gives `other[n][i]` element

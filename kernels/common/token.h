@@ -39,17 +39,37 @@ KV_INLINE bool runs_lane(Specs specs, const HeadsArgs& args, Place place) {
 struct Token {
     u32 batch;
     u32 index;
-    // Which of the token's teams the thread is in.
+    // Which of the token's teams the thread is in, and its place in that team.
     u32 team;
+    u32 member;
     bool live;
 };
 
-// `team` counts a lane's teams from the start of the tile.
-KV_INLINE Token token_of(const HeadsArgs& args, const LaneArgs& lane, u32 tile, u32 team) {
-    const u32 in_tile = divide(team, lane.teams), token = tile * args.tile_tokens + in_tile;
+// `number` counts a lane's threads from the start of the tile. They usually go token by token. In a
+// transposed cache, neighbouring bytes belong to neighbouring tokens, so there the tokens take
+// turns after every few threads `abreast`:
+//
+//   token, usually:  0 0 0 0 0 0 0 0 1 1 1 1 1 1 1 1 ...
+//   two abreast:     0 0 1 1 2 2 3 3 4 4 5 5 6 6 7 7 ... 127 127 0 0 1 1 ...
+KV_INLINE Token token_of(const HeadsArgs& args, const LaneArgs& lane, u32 tile, u32 number,
+                         u32 team_size, u32 abreast) {
+    u32 in_tile, team, member;
+    if (abreast == 0) {
+        in_tile = divide(number / team_size, lane.teams);
+        team = number / team_size - in_tile * lane.teams.value;
+        member = number % team_size;
+    } else {
+        const u32 round = divide(number / abreast, args.tile_tokens);
+        const u32 in_token = round * abreast + number % abreast;
+        in_tile = number / abreast - round * args.tile_tokens.value;
+        team = in_token / team_size;
+        member = in_token % team_size;
+    }
+    const bool fits = abreast == 0 ? in_tile < args.tile_tokens.value : team < lane.teams.value;
+    const u32 token = tile * args.tile_tokens.value + in_tile;
     const u32 batch = divide(token, args.batch_tokens);
-    return {batch, token - batch * args.batch_tokens.value, team - in_tile * lane.teams.value,
-            in_tile < args.tile_tokens && token < args.tokens};
+    return {batch, token - batch * args.batch_tokens.value, team, member,
+            fits && token < args.tokens};
 }
 
 KV_INLINE u64 address_of(const Indices& indices, const Token& token) {

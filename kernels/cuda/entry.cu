@@ -11,10 +11,12 @@
 #define KV_IN_PLACE
 #endif
 
-// 768 threads on each multiprocessor keep enough loads in flight, and leave the quantisers enough
-// registers not to spill.
-#define KV_KERNEL(name, Args, threads)                                         \
-    extern "C" __global__ __launch_bounds__(threads, 768 / threads) void name( \
+// So many threads on each multiprocessor keep enough loads in flight, and leave the quantisers
+// enough registers not to spill.
+constexpr int RESIDENT = 768;
+
+#define KV_KERNEL(name, Args, threads, resident)                                      \
+    extern "C" __global__ __launch_bounds__(threads, (resident) / threads) void name( \
         const u32 releases_early, const KV_IN_PLACE Args args)
 
 #if defined(KV_PROBE)
@@ -23,7 +25,7 @@
 using namespace kvrope;
 
 // Has every instruction that depends on the card or on the compiler's version.
-KV_KERNEL(kvrope_probe, OperandArgs, 32) {
+KV_KERNEL(kvrope_probe, OperandArgs, 32, RESIDENT) {
     const Thread thread = {};
     const float x = args.factor;
     if (releases_early) release_next_kernel();
@@ -31,14 +33,15 @@ KV_KERNEL(kvrope_probe, OperandArgs, 32) {
     thread.await_inputs();
     thread.sync_subgroup();
     const u32 wide = pack_f16(from_f16(args.padding), x) ^ pack_bf16(x, x);
-    store_words<4>(args.address, {{thread.shuffle_xor(wide, 1), pack_e4m3(x, x), pack_e5m2(x, x)}});
+    store_words<4>(args.address,
+                   {{thread.shuffle_xor(wide, 1), pack_e4m3(from_e4m3(wide), x), pack_e5m2(x, x)}});
 }
 
 #elif defined(KV_COPY)
 #include "copy.h"
 using namespace kvrope;
 
-KV_KERNEL(kvrope_copy, CopyArgs, COPY_THREADS) {
+KV_KERNEL(kvrope_copy, CopyArgs, COPY_THREADS, RESIDENT) {
     constexpr CopySpec spec = {KV_SPEC};
     if (releases_early) release_next_kernel();
     copy<spec.width, spec.chunks>(Thread{}, spec, args);
@@ -48,7 +51,7 @@ KV_KERNEL(kvrope_copy, CopyArgs, COPY_THREADS) {
 #include "transpose.h"
 using namespace kvrope;
 
-KV_KERNEL(kvrope_transpose, TransposeArgs, TRANSPOSE_THREADS) {
+KV_KERNEL(kvrope_transpose, TransposeArgs, TRANSPOSE_THREADS, RESIDENT) {
     constexpr TransposeSpec spec = {KV_SPEC};
     if (releases_early) release_next_kernel();
     transpose<spec.width>(Thread{}, spec, args);
@@ -78,9 +81,11 @@ KV_INLINE void run_lane(const HeadsArgs& args) {
 }
 
 #if defined(KV_HEADS)
-KV_KERNEL(kvrope_heads, HeadsArgs, HEADS_THREADS) {
+// Encoding e2m1 takes long but few registers, so more threads hide more of it.
+KV_KERNEL(kvrope_heads, HeadsArgs, HEADS_THREADS,
+          Specs<0>::lane.cache.dtype == E2M1 ? 1024 : RESIDENT) {
 #else
-KV_KERNEL(kvrope_strided, HeadsArgs, STRIDED_THREADS) {
+KV_KERNEL(kvrope_strided, HeadsArgs, STRIDED_THREADS, RESIDENT) {
 #endif
     if (releases_early) release_next_kernel();
     run_lane<0>(args);

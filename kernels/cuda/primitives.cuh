@@ -144,6 +144,12 @@ KV_INLINE u32 pack_e4m3(float low, float high) {
     return bits;
 }
 
+KV_INLINE float from_e4m3(u32 code) {
+    u32 halves;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(u16(code)));
+    return from_f16(halves);
+}
+
 KV_INLINE u32 pack_e5m2(float low, float high) {
     u16 bits;
     asm("cvt.rn.satfinite.e5m2x2.f32 %0, %2, %1;" : "=h"(bits) : "f"(low), "f"(high));

@@ -22,7 +22,7 @@ struct Copy {
     }
 
     static KV_INLINE void run(const Thread& thread, Spec spec, const Args& args) {
-        // Its 64-bit path indexes the arguments, which would move them to private memory.
+        // A build that doesn't specialise can then leave the 64-bit path out too.
         spec.general = GENERAL;
         copy<V, N>(thread, spec, args);
     }

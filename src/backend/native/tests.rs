@@ -27,7 +27,8 @@ fn the_suite_reaches_every_variant_and_a_fused_call_is_one_launch() {
         ("copy", "width=1 width=4 width=8"),
         ("transpose", "width=1 width=4"),
         ("heads", "width=4 width=8 partner=none partner=adjacent partner=own"),
-        ("heads", "partner=shuffled partner=shared"),
+        ("heads", "partner=shuffled partner=shared parts=2 parts=4"),
+        ("heads", "abreast=0 abreast=1 abreast=2 abreast=4 abreast=8"),
         ("strided", "chunks=1 chunks=8"),
     ] {
         for feature in features.split(' ') {

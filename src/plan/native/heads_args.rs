@@ -2,7 +2,7 @@
 
 use super::heads::{SWEEP, coding};
 use super::launch::{
-    Args, CosSinArgs, Extras, HeadsArgs, Indices, LaneArgs, LaneExtras, LaneSpec, OWN, OperandArgs,
+    Args, CosSinArgs, Extras, HeadsArgs, Indices, LaneArgs, LaneExtras, LaneSpec, OperandArgs,
     Rows, STRIDED_THREADS, ScalesArgs,
 };
 use super::{Kernel, Launch, Target, below_limit};
@@ -25,10 +25,9 @@ struct Teams {
 
 impl Teams {
     fn tuned(lane: &Lane, spec: &LaneSpec) -> Self {
-        let parts = if spec.partner == OWN { 2 } else { 1 };
         Self {
-            a_token: lane.src.shape[2].div_ceil((spec.chunks / parts).into()),
-            size: (spec.head_size / spec.width / parts).into(),
+            a_token: lane.src.shape[2].div_ceil((spec.chunks / spec.parts).into()),
+            size: (spec.head_size / spec.width / spec.parts).into(),
             pieces: 1,
             busy_threads: spec.busy_threads.into(),
         }
@@ -66,7 +65,7 @@ pub(super) fn launch(op: &Heads, kernel: Kernel, target: &Target) -> Result<Laun
         fault: target.fault,
         batch_tokens: Divisor::new(op.tokens),
         sharers: Divisor::new(op.lanes[0].src.tokens_an_index()),
-        tile_tokens: tile_tokens as u32,
+        tile_tokens: Divisor::new(tile_tokens),
         tokens: tokens as u32,
         ..HeadsArgs::default()
     };

@@ -92,7 +92,7 @@ mirrored! {
         src: u32, src_word: u32, weight: u32, bias: u32, out: Output, cache: Output,
         codings: [Coding; 3], norm: u32, style: u32, hadamard: u32, unmixes: u32, mixes: u32,
         gathers: u32, scatters: u32, partner: u32, offset: u32,
-        head_size: u32, width: u32, chunks: u32, busy_threads: u32,
+        head_size: u32, width: u32, chunks: u32, parts: u32, abreast: u32, busy_threads: u32,
     }
 
     struct HeadsSpec {
@@ -131,7 +131,7 @@ mirrored! {
         positions: Indices, rows: Indices, axis_offsets: [u64; 3],
         steps: u64, fault: u64,
         batch_tokens: Divisor, tile_groups: Divisor, sharers: Divisor,
-        tile_tokens: u32, tokens: u32,
+        tile_tokens: Divisor, tokens: u32,
         magnitude: f32, pairs: u32, adjacent: u32,
         lanes: [LaneArgs; 3], extras: Extras,
     }
@@ -274,8 +274,10 @@ impl fmt::Display for Kernel {
             Self::Heads(spec) | Self::Strided(spec) => {
                 spec.lanes.iter().filter(|lane| lane.src != ABSENT).try_for_each(|lane| {
                     let partners = ["none", "adjacent", "own", "shuffled", "shared"];
-                    let (LaneSpec { width, chunks, .. }, partner) = (lane, lane.partner as usize);
-                    write!(f, " width={width} chunks={chunks} partner={}", partners[partner])
+                    let LaneSpec { width, chunks, parts, abreast, partner, .. } = *lane;
+                    let partner = partners[partner as usize];
+                    write!(f, " width={width} chunks={chunks} partner={partner}")?;
+                    write!(f, " parts={parts} abreast={abreast}")
                 })
             }
         }

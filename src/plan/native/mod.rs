@@ -7,6 +7,7 @@ mod copy;
 mod heads;
 mod heads_args;
 pub(crate) mod launch;
+mod seating;
 pub(crate) mod source;
 mod transpose;
 
@@ -42,8 +43,8 @@ impl Target {
         let pays = |&chunks: &u32| {
             // The share of the device's threads that must stay busy: 1/64 among floats, and for
             // quantising 1/4 with two chunks a thread and all of them with four.
-            let sixty_fourths = u64::from(if quantises { 4 * chunks * chunks } else { 1 });
-            elements / 8 >= u64::from(chunks) * self.resident_threads * sixty_fourths / 64
+            let (width, sixty_fourths) = if quantises { (8, 4 * chunks * chunks) } else { (4, 1) };
+            elements / width >= u64::from(chunks * sixty_fourths) * self.resident_threads / 64
         };
         self.chunk_counts.iter().copied().rfind(pays).unwrap_or(self.chunk_counts[0])
     }

@@ -101,6 +101,10 @@ fn rotations(suite: &mut Suite) {
     suite.add("empty", rope(F32, F16, &[3, 0, 64]));
     suite.add("wide", Heads { in_place: true, ..rope(F16, F16, &[2, 2, 16_384]) });
     suite.add("wide", Heads { in_place: true, src: Shifted, ..rope(F32, F32, &[2, 1, 10_002]) });
+    for mode in [Neox, Normal] {
+        let long = Heads { partial: Some((4100, 6)), ..rope(F16, F16, &[2, 1, 4202]) };
+        suite.add("wide", Heads { mode: Some(mode), ..long });
+    }
     suite.add("long", Heads { in_place: true, ..rope(Bf16, Bf16, &[300, 16, 128]) });
     suite.add("long", Heads { mode: Some(Normal), ..rope(F16, F16, &[2100, 6, 64]) });
 }

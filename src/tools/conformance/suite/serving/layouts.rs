@@ -3,6 +3,7 @@
 use crate::DType::*;
 use crate::RopeMode::Normal;
 use crate::conformance::generate::Arrangement::{Columns, Shifted, Window};
+use crate::conformance::generate::Scales::{Constant, Groups};
 use crate::conformance::generate::{Cpy, Heads, Norm, Rows, Slots, Values};
 use crate::conformance::suite::layers::{engine, keys};
 use crate::conformance::suite::{Suite, nth};
@@ -18,6 +19,34 @@ pub(super) fn add(suite: &mut Suite) {
     for (to, before, after) in [(F16, 1, 2), (F16, 2, 2), (F8E4M3, 3, 4), (F8E4M3, 1, 1)] {
         let cpy = Cpy { values: Values::Ties, ..Cpy::new(F32, to, &[37, 64]) };
         suite.serve("transposed-v", Cpy { dst: Window(before, after), ..cpy });
+    }
+    tokens_abreast(suite);
+    parts_of_heads(suite);
+}
+
+/// Transposed keys, with more tokens than a tile has, with and without threads that cooperate.
+fn tokens_abreast(suite: &mut Suite) {
+    let layer = |to, width| {
+        let heads = Heads { dst: Columns, rows: Rows::Padded, ..keys(Bf16, to, &[133, 3, width]) };
+        heads.with_layer(3).with_values(|v| v.dst = Columns)
+    };
+    suite.serve("abreast", layer(Bf16, 48));
+    suite.serve("abreast", Heads { norm: Norm::Weighted, ..layer(F16, 80) });
+    suite.serve("abreast", layer(I8, 64).scaled(Groups(16, F32)));
+}
+
+/// Blocks and groups in heads that are cut: at the ends of a rotated span, or for want of heads.
+fn parts_of_heads(suite: &mut Suite) {
+    let formats = [
+        (Q8_0, Constant),
+        (E2M1, Groups(32, U8)),
+        (F8E4M3, Groups(384, F32)),
+        (I8, Groups(48, F32)),
+    ];
+    for (n, (to, scales)) in formats.into_iter().enumerate() {
+        let partial = Some(nth(&[(64, 32), (128, 64), (48, 8), (96, 48)], n));
+        let heads = Heads { partial, ..keys(F16, to, &[45, 1, 384]) }.with_layer(2);
+        suite.serve("parts", heads.scaled(scales).with_values(|v| v.scheme = scales.into()));
     }
 }
 
