@@ -65,7 +65,7 @@ def compile_for(device: str, variant: Variant) -> Usage:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cache", type=Path, help="the SYCL_CACHE_DIR of an earlier run")
-    parser.add_argument("devices", nargs="*", default=["dg2-g10", "bmg-g21", "pvc"])
+    parser.add_argument("devices", nargs="+", help="as ocloc names them, such as dg2-g10")
     args = parser.parse_args()
     variants = set(map(read_variant, args.cache.rglob("*.src")))
     if not variants:

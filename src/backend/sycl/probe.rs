@@ -10,9 +10,11 @@ use super::unavailable;
 use crate::error::{Result, parse_name};
 use crate::{Backend, DeviceInfo, DeviceKind};
 
-/// The sizes that the kernels can be built for, the preferred first. Every Intel GPU has 16, which
-/// leaves a thread twice the registers that 32 does.
-const SUBGROUPS: [u32; 3] = [16, 32, 8];
+/// The sizes that the kernels can be built for, the preferred first. A smaller one leaves a thread
+/// more registers, and the GPUs that have 8, such as Arc, spill with 16.
+const GPU_SUBGROUPS: [u32; 3] = [8, 16, 32];
+/// A processor stands in for the later GPUs, whose least is 16.
+const CPU_SUBGROUPS: [u32; 3] = [16, 32, 8];
 
 pub(crate) fn list() -> Result<Vec<DeviceInfo>> {
     let (interface, mut count) = (interface()?, 0);
@@ -62,13 +64,14 @@ impl Description {
             return Err(unavailable("the device lacks f16 or USM device memory"));
         }
         let asked = std::env::var("KVROPE_SYCL_SUBGROUP").unwrap_or_default();
-        choose_subgroup(self.subgroups, &asked)
+        let built = if self.is_gpu == 0 { CPU_SUBGROUPS } else { GPU_SUBGROUPS };
+        choose_subgroup(built, self.subgroups, &asked)
     }
 }
 
 /// `listed` is the bitwise or of the device's sizes. An empty `asked` leaves the choice free.
-fn choose_subgroup(listed: u32, asked: &str) -> Result<u32> {
-    let usable: Vec<u32> = SUBGROUPS.into_iter().filter(|size| listed & size != 0).collect();
+fn choose_subgroup(built: [u32; 3], listed: u32, asked: &str) -> Result<u32> {
+    let usable: Vec<u32> = built.into_iter().filter(|size| listed & size != 0).collect();
     match (usable.first(), asked) {
         (None, _) => {
             Err(unavailable("the device has no sub-group size that the kernels were built for"))
@@ -85,17 +88,20 @@ mod tests {
 
     #[test]
     fn only_a_listed_size_is_chosen() {
-        assert_eq!(choose_subgroup(8 | 16 | 32, ""), Ok(16));
-        assert_eq!(choose_subgroup(32, ""), Ok(32));
-        assert_eq!(choose_subgroup(4 | 8, ""), Ok(8));
-        assert!(matches!(choose_subgroup(64, ""), Err(Error::Unavailable { .. })));
+        assert_eq!(choose_subgroup(GPU_SUBGROUPS, 8 | 16 | 32, ""), Ok(8));
+        assert_eq!(choose_subgroup(GPU_SUBGROUPS, 16 | 32, ""), Ok(16));
+        assert_eq!(choose_subgroup(GPU_SUBGROUPS, 32, ""), Ok(32));
+        assert_eq!(choose_subgroup(CPU_SUBGROUPS, 8 | 16 | 32, ""), Ok(16));
+        assert_eq!(choose_subgroup(CPU_SUBGROUPS, 4 | 8, ""), Ok(8));
+        assert!(matches!(choose_subgroup(GPU_SUBGROUPS, 64, ""), Err(Error::Unavailable { .. })));
     }
 
     #[test]
     fn a_size_can_be_asked_for_if_it_is_listed_and_built() {
-        assert_eq!(choose_subgroup(16 | 32 | 64, "32"), Ok(32));
+        assert_eq!(choose_subgroup(GPU_SUBGROUPS, 16 | 32 | 64, "32"), Ok(32));
         for asked in ["8", "64", "48", "wide"] {
-            let message = choose_subgroup(16 | 32 | 64, asked).unwrap_err().to_string();
+            let message =
+                choose_subgroup(GPU_SUBGROUPS, 16 | 32 | 64, asked).unwrap_err().to_string();
             assert!(message.contains(asked) && message.ends_with("16, 32"), "{message}");
         }
     }
