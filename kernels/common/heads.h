@@ -56,7 +56,7 @@ class Chunks : Seat<V, N, Specs> {
             load_steps(seat(), args, steps);
         // In a model, the layer's weights have pushed these out of the cache since their last use.
         // That shows only in small calls. Few threads ask, since requests for one line queue up.
-        if (busy && place.tile == 0 && token.team == 0) {
+        if (N < 4 && busy && token.team == 0) {
             if (has_positions) prefetch(position_address);
             if (lane.gathers || lane.scatters) prefetch(row_address);
             if (lane.weight != ABSENT) prefetch(own.weight + dense_offset(lane.weight, 0));
@@ -64,10 +64,13 @@ class Chunks : Seat<V, N, Specs> {
         }
         thread.await_inputs();
 
-        // What decides the loads comes before them, and all else after.
+        // What decides the loads comes before them, and all else after. With one chunk, the angles
+        // take longest, so their position goes first too.
         i64 row = busy && lane.gathers ? load_row(spec.rows, row_address) : -1;
         i32 positions[4] = {};
-        if (busy && spec.shifts) load_positions(args, position_address, spec.sections, positions);
+        const bool positions_first = spec.shifts || (N == 1 && has_positions);
+        if (busy && positions_first)
+            load_positions(args, position_address, spec.sections, positions);
         const bool found = !lane.gathers || check_row(row, own.rows, args.fault);
         KV_UNROLL
         for (int n = 0; n < N; n++) {
@@ -91,9 +94,11 @@ class Chunks : Seat<V, N, Specs> {
         if (busy && !lane.gathers && lane.scatters) {
             row = row_of(args, spec.rows, spec.screens_rows, token, row_address);
         }
-        if (busy && !spec.shifts && has_positions) {
+        if (busy && !positions_first && has_positions) {
             load_positions(args, position_address, spec.sections, positions);
         }
+        Turn turns[V] = {};
+        KV_IF (lane.partner != UNROTATED) find_turns(seat(), args, steps, positions, turns);
 
         KV_UNROLL
         for (int n = 0; n < N; n++) {
@@ -102,7 +107,7 @@ class Chunks : Seat<V, N, Specs> {
         }
         KV_IF (lane.unmixes != 0) mix();
         KV_IF (lane.norm && !(lane.style & NORMS_LATE)) apply_norm(weights, biases);
-        KV_IF (lane.partner != UNROTATED) rotate(thread, seat(), args, steps, positions, x);
+        KV_IF (lane.partner != UNROTATED) rotate(thread, seat(), turns, x);
         KV_IF ((lane.style & NORMS_LATE) != 0) apply_norm(weights, biases);
         KV_IF ((lane.style & BOOSTS) != 0) boost(boost_at(extras(), positions[0]));
         KV_IF (lane.mixes != 0) mix();

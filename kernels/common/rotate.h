@@ -55,10 +55,19 @@ KV_INLINE void look_up(Seat<V, N, Specs> seat, const HeadsArgs& args, const Step
 }
 
 template <int V, int N, class Specs>
-KV_INLINE void rotate(const Thread& thread, Seat<V, N, Specs> seat, const HeadsArgs& args,
-                      const Step (&steps)[V], const i32 (&positions)[4], float (&x)[N][V]) {
-    Turn given[V] = {};
-    KV_IF (seat.spec.cos_sin != ABSENT) look_up(seat, args, steps, positions, given);
+KV_INLINE void find_turns(Seat<V, N, Specs> seat, const HeadsArgs& args, const Step (&steps)[V],
+                          const i32 (&positions)[4], Turn (&turns)[V]) {
+    KV_IF (seat.spec.cos_sin != ABSENT) return look_up(seat, args, steps, positions, turns);
+    KV_UNROLL
+    for (int i = 0; i < V; i++) {
+        if (seat.lane.partner == ADJACENT && i >= V / 2) break;
+        turns[i] = turn_of(steps[i], positions, seat.spec.sections, args.magnitude);
+    }
+}
+
+template <int V, int N, class Specs>
+KV_INLINE void rotate(const Thread& thread, Seat<V, N, Specs> seat, const Turn (&turns)[V],
+                      float (&x)[N][V]) {
     float other[N][V] = {};
     KV_IF (seat.lane.partner == SHARED) {
         const bool take_part =
@@ -69,8 +78,8 @@ KV_INLINE void rotate(const Thread& thread, Seat<V, N, Specs> seat, const HeadsA
             return seat.is_second(i) ? element - seat.spec.pairs : element + seat.spec.pairs;
         });
     }
-    // Threads outside the span leave here, since a branch for each angle keeps the sines from
-    // overlapping. Only those go along that shuffle several chunks, which would fill the registers.
+    // Threads outside the span leave here, which spares a branch for each pair. Only those go along
+    // that shuffle several chunks, which would fill the registers.
     const bool shuffles = seat.lane.partner == SHUFFLED;
     KV_UNROLL
     for (int i = 0; i < V; i++) {
@@ -80,9 +89,7 @@ KV_INLINE void rotate(const Thread& thread, Seat<V, N, Specs> seat, const HeadsA
     KV_UNROLL
     for (int i = 0; i < V; i++) {
         if (seat.lane.partner == ADJACENT && i >= V / 2) break;
-        Turn turn = given[i];
-        if (seat.spec.cos_sin == ABSENT)
-            turn = turn_of(steps[i], positions, seat.spec.sections, args.magnitude);
+        const Turn turn = turns[i];
         const Turn signed_turn = {turn.cosine, seat.is_second(i) ? turn.sine : -turn.sine};
         KV_UNROLL
         for (int n = 0; n < N; n++) {

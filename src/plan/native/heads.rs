@@ -5,7 +5,7 @@ use super::launch::{
     NORMS_LATE, OFFSETS_WEIGHT, Output, POWERS_OF_TWO, SHARED, STRIDED_THREADS, UNROTATED,
 };
 use super::seating::{self, is_dense, quantises};
-use super::{Kernel, Launch, Target, heads_args};
+use super::{Kernel, Launch, Size, Target, heads_args};
 use crate::error::Result;
 use crate::op::{Heads, Lane, Operand};
 use crate::{DType, MAX_HEAD_SIZE};
@@ -20,8 +20,8 @@ pub(super) fn plan(
     emit: &mut impl FnMut(&Launch) -> Result<()>,
 ) -> Result<()> {
     let elements = op.lanes.iter().fold(0_u64, |sum, lane| sum.saturating_add(op.elements(lane)));
-    let chunks = target.chunks_for(elements, op.lanes.iter().any(quantises));
-    let tuned = tuned_kernel(op, chunks, target).filter(has);
+    let size = target.size_for(elements, op.lanes.iter().any(quantises));
+    let tuned = tuned_kernel(op, size, target).filter(has);
     if let Some(kernel) = tuned
         && let Ok(launch) = &heads_args::launch(op, kernel, target)
     {
@@ -31,7 +31,7 @@ pub(super) fn plan(
 }
 
 pub(super) fn kernels(op: &Heads, target: &Target) -> impl Iterator<Item = Kernel> {
-    let tuned = target.chunk_counts.iter().filter_map(|&chunks| tuned_kernel(op, chunks, target));
+    let tuned = target.sizes().filter_map(|size| tuned_kernel(op, size, target));
     tuned.chain([strided_kernel(op)])
 }
 
@@ -117,8 +117,8 @@ pub(super) fn strided_lane(lane: &Lane) -> LaneSpec {
     }
 }
 
-fn tuned_kernel(op: &Heads, chunks: u32, target: &Target) -> Option<Kernel> {
-    let mut spec = spec(op, |lane| seating::best(lane, op.pairing(lane), chunks, target))?;
+fn tuned_kernel(op: &Heads, size: Size, target: &Target) -> Option<Kernel> {
+    let mut spec = spec(op, |lane| seating::best(lane, op.pairing(lane), size, target))?;
     if let Some(pairing) = op.rotation.as_ref().map(|rotation| rotation.pairing) {
         (spec.sections, spec.pairs) = (pairing.has_axes.into(), pairing.pairs);
         let is_dense_for = |table: &Operand, lane: &LaneSpec| {

@@ -35,6 +35,14 @@ pub(crate) struct Target {
     pub fault: u64,
 }
 
+/// What the size of a call decides about its tuned kernel.
+#[derive(Clone, Copy, Debug)]
+struct Size {
+    chunks: u32,
+    /// Whether it waits for memory's bandwidth, and not for its longest thread.
+    is_large: bool,
+}
+
 impl Target {
     /// More chunks a thread keep more loads in flight and share more angles, but lengthen each
     /// thread. Among floats that pays once every multiprocessor has a sub-group. Quantising makes a
@@ -47,6 +55,20 @@ impl Target {
             elements / width >= u64::from(chunks * sixty_fourths) * self.resident_threads / 64
         };
         self.chunk_counts.iter().copied().rfind(pays).unwrap_or(self.chunk_counts[0])
+    }
+
+    /// A call is large once it fills a sixth of the device with threads of 32 elements.
+    fn size_for(&self, elements: u64, quantises: bool) -> Size {
+        let chunks = self.chunks_for(elements, quantises);
+        let is_full = elements / 32 >= self.resident_threads / 6;
+        Size { chunks, is_large: is_full && self.chunk_counts.last() == Some(&chunks) }
+    }
+
+    /// All that [`size_for`](Self::size_for) can give.
+    fn sizes(&self) -> impl Iterator<Item = Size> {
+        let small = self.chunk_counts.iter().filter(|_| self.resident_threads / 6 > 0);
+        let large = self.chunk_counts.last().map(|&chunks| Size { chunks, is_large: true });
+        small.map(|&chunks| Size { chunks, is_large: false }).chain(large)
     }
 }
 

@@ -3,7 +3,7 @@
 
 use super::heads::strided_lane;
 use super::launch::{ADJACENT, HEADS_THREADS, LaneSpec, OWN, Output, SHARED, SHUFFLED, UNROTATED};
-use super::{Target, best_width, chunk_alignment, common_power_of_two};
+use super::{Size, Target, best_width, chunk_alignment, common_power_of_two};
 use crate::MAX_HEAD_SIZE;
 use crate::format::BLOCK;
 use crate::op::{Lane, Operand};
@@ -12,18 +12,21 @@ use crate::rope::Pairing;
 /// The bytes that memory is written in.
 const SECTOR: u64 = 32;
 
-/// The fastest spec for `lane` with up to `chunks` chunks a thread, if the family suits it.
+/// The fastest spec for `lane` in a call of this size, if the family suits it.
 pub(super) fn best(
     lane: &Lane,
     pairing: Option<Pairing>,
-    chunks: u32,
+    size: Size,
     target: &Target,
 ) -> Option<LaneSpec> {
+    // A decoding batch scatters a transposed cache's elements, which should spread over the device.
+    let spreads = !size.is_large && sides(lane).any(is_transposed);
+    let chunks = if spreads { target.chunk_counts[0] } else { size.chunks };
     let with_width = |width| with_width(lane, pairing, width, chunks, target);
     if lane.outputs().any(|output| output.dtype.is_block()) {
         return with_width(8);
     }
-    let (best, other) = if is_best_wide(lane, target) { (8, 4) } else { (4, 8) };
+    let (best, other) = if is_best_wide(lane, size, target) { (8, 4) } else { (4, 8) };
     // Narrower chunks can fit the rotated span and the alignment, where wide ones only get by.
     let is_bytes = lane.src.dtype.block_bytes() == 1;
     let fits = |spec: &LaneSpec| (spec.src_word == 0 || is_bytes) && !is_ragged(spec, pairing);
@@ -31,12 +34,11 @@ pub(super) fn best(
     first.filter(fits).or_else(|| with_width(4)).or(first).or_else(|| with_width(other))
 }
 
-/// Chunks of four halve a thread's angles, which small calls wait for. In 16 bits they still keep
-/// up with memory, if a thread has several heads and no more to exchange or to scatter.
-fn is_best_wide(lane: &Lane, target: &Target) -> bool {
-    let [.., heads, head_size] = lane.src.shape;
-    let is_light = (lane.rotates && lane.src.dtype.block_bytes() == 2)
-        && (heads > 1 && head_size <= 4 * u64::from(target.subgroup))
+/// Chunks of four halve a thread's angles, which a small call waits for. That pays unless threads
+/// then have more to exchange or to scatter.
+fn is_best_wide(lane: &Lane, size: Size, target: &Target) -> bool {
+    let is_light = (lane.rotates && !size.is_large)
+        && lane.src.shape[3] <= 4 * u64::from(target.subgroup)
         && !(quantises(lane) || lane.mixed_run().is_some() || sides(lane).any(is_transposed));
     !is_light && best_width(sides(lane).map(|side| side.dtype), quantises(lane)) == 8
 }
