@@ -18,7 +18,7 @@ def by_halves(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Te
 
 
 def by_flipping(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:
-    halves = x.float().unflatten(-1, (2, -1))
+    halves = x.float().view(*x.shape[:-1], 2, -1)
     sign = 2 * torch.arange(2, device=x.device)[:, None] - 1
     turned = halves * cos[:, :, None] + halves.flip(-2) * sign * sin[:, :, None]
     return turned.flatten(-2).to(x.dtype)

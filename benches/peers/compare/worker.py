@@ -19,6 +19,14 @@ class WorkerError(Exception):
     """A task failed; its worker starts afresh for the next one."""
 
 
+def attempt(task: Callable[..., T], *args: object) -> T:
+    """Runs in the worker. An error goes back as text, since not every one can be pickled."""
+    try:
+        return task(*args)
+    except Exception as error:  # whatever a library raises is that library's result
+        raise WorkerError(f"{type(error).__name__}: {error}") from None
+
+
 class Worker:
     def __init__(self, timeout: float) -> None:
         self.timeout = timeout
@@ -28,7 +36,7 @@ class Worker:
         if self.running is None:
             pool = ProcessPoolExecutor(1, CONTEXT)
             self.running = pool, pool.submit(os.getpid)
-        return self.running[0].submit(task, *args)
+        return self.running[0].submit(attempt, task, *args)
 
     def finish(self, future: Future[T]) -> T:
         try:
@@ -36,7 +44,10 @@ class Worker:
         except BrokenProcessPool as error:
             self.running = None
             raise WorkerError("its process died") from error
-        except Exception as error:  # whatever a library raises is that library's result
+        except WorkerError:
+            self.stop()
+            raise
+        except Exception as error:  # such as a timeout
             self.stop()
             raise WorkerError(f"{type(error).__name__}: {error}") from error
 
