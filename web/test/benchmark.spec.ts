@@ -80,7 +80,7 @@ test("other reports are added as text, and bad ones refused", async ({ demo }) =
   await part.getByText(/^All \d+ workloads/).click();
   await expect(part.getByRole("row", { name: "append_kv/f32-f16/7t" })).toContainText("2 (25%)");
 
-  // The H200's longest time is hundreds of µs, and the same scale serves this chart.
+  // The H100's longest time is hundreds of µs, and the same scale serves this chart.
   const width = async (bars: Locator) => (await bars.last().boundingBox())?.width ?? Number.NaN;
   const known = part.locator("figure", { hasText: "NVIDIA" }).first();
   expect(await width(chart.locator("i"))).toBeLessThan((await width(known.locator("i"))) / 2);
