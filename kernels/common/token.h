@@ -66,6 +66,8 @@ KV_INLINE Token token_of(const HeadsArgs& args, const LaneArgs& lane, u32 tile, 
         member = in_token % team_size;
     }
     const bool fits = abreast == 0 ? in_tile < args.tile_tokens.value : team < lane.teams.value;
+    // An idle thread still loads its head's static scale, so its team has to exist.
+    if (abreast != 0 && !fits) team = 0;
     const u32 token = tile * args.tile_tokens.value + in_tile;
     const u32 batch = divide(token, args.batch_tokens);
     return {batch, token - batch * args.batch_tokens.value, team, member,

@@ -3,7 +3,7 @@
 use crate::DType::*;
 use crate::RopeMode::Normal;
 use crate::conformance::generate::Arrangement::{Columns, Shifted, Window};
-use crate::conformance::generate::Scales::{Constant, Groups};
+use crate::conformance::generate::Scales::{Constant, Groups, PerHead};
 use crate::conformance::generate::{Cpy, Heads, Norm, Rows, Slots, Values};
 use crate::conformance::suite::layers::{engine, keys};
 use crate::conformance::suite::{Suite, nth};
@@ -33,6 +33,9 @@ fn tokens_abreast(suite: &mut Suite) {
     suite.serve("abreast", layer(Bf16, 48));
     suite.serve("abreast", Heads { norm: Norm::Weighted, ..layer(F16, 80) });
     suite.serve("abreast", layer(I8, 64).scaled(Groups(16, F32)));
+    // Most threads of this one have no head, and a sanitizer sees whether they look for its scale.
+    let one = Heads { dst: Columns, ..keys(Bf16, F8E4M3, &[1, 2, 128]) };
+    suite.serve("abreast", one.scaled(PerHead));
 }
 
 /// Blocks and groups in heads that are cut: at the ends of a rotated span, or for want of heads.
