@@ -33,7 +33,7 @@ fn tokens_abreast(suite: &mut Suite) {
     suite.serve("abreast", layer(Bf16, 48));
     suite.serve("abreast", Heads { norm: Norm::Weighted, ..layer(F16, 80) });
     suite.serve("abreast", layer(I8, 64).scaled(Groups(16, F32)));
-    // Most threads of this one have no head, and a sanitizer sees whether they look for its scale.
+    // Most threads of this one have no head, and so no scale.
     let one = Heads { dst: Columns, ..keys(Bf16, F8E4M3, &[1, 2, 128]) };
     suite.serve("abreast", one.scaled(PerHead));
 }
