@@ -16,7 +16,7 @@
 //! - A [`Rope`] describes a rotation, and [`Device::rope`] turns it into a small [`RopeTable`] that
 //!   gives exact angles at every position.
 //! - The operations are [`Cpy`], [`Set`], [`SetRows`], [`ApplyRope`], [`RopeSetRows`], [`AppendKv`],
-//!   [`ReadKv`], [`MoveKv`] and [`Shift`]. [`Device::run`] compiles what one needs and launches it.
+//!   [`ReadKv`], [`Attend`], [`MoveKv`] and [`Shift`]. [`Device::run`] compiles what one needs and launches it.
 //!   An engine calls [`Device::prepare`] once instead, and then binds memory at each launch.
 //!
 //! # Example
@@ -57,8 +57,8 @@ pub use device::{
 pub use error::{Error, ErrorCode, LayoutError, Result};
 pub use format::{DType, Element, Quantiser};
 pub use op::{
-    AppendKv, ApplyRope, Cpy, MAX_HEAD_SIZE, MoveKv, Operation, ReadKv, RopeSetRows, Set, SetRows,
-    Shift, Stages,
+    AppendKv, ApplyRope, Attend, Cpy, MAX_ATTENTION_HEAD_SIZE, MAX_HEAD_SIZE, MoveKv, Operation,
+    ReadKv, RopeSetRows, Set, SetRows, Shift, Stages,
 };
 pub use rope::{ConfigAdvice, ConfigError, HfConfig, Rope, RopeMode, RopeTable};
 pub use tensor::{Buffer, Caches, Layout, Preset, Tensor};

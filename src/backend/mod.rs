@@ -20,9 +20,10 @@ use std::any::Any;
 use std::fmt::Display;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::thread::ThreadId;
 
 use crate::error::{Error, Result};
-use crate::op::Call;
+use crate::op::{Call, Op};
 use crate::tensor::Storage;
 use crate::{Backend, Bound, Buffer, Device, DeviceInfo};
 
@@ -54,6 +55,22 @@ pub(crate) enum StreamId {
     Lent(usize),
 }
 
+/// Launches that are known to run one after another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Timeline {
+    pub stream: StreamId,
+    /// For a handle that names another stream on each thread.
+    pub thread: Option<ThreadId>,
+    /// For a stream that is being captured, since its graph can be replayed on any other.
+    pub capture: Option<u64>,
+}
+
+impl Timeline {
+    pub fn of(stream: StreamId) -> Self {
+        Self { stream, thread: None, capture: None }
+    }
+}
+
 /// One GPU, with its memory, its kernels and its row fault. Memory is allocated, freed and
 /// transferred in the order of its own stream.
 pub(crate) trait Engine: Shared + Any {
@@ -61,6 +78,31 @@ pub(crate) trait Engine: Shared + Any {
 
     /// `len` zeroed bytes, possibly none, and their address.
     fn allocate(&self, len: u64) -> Result<(u64, Storage<'static>)>;
+
+    /// The bytes of [`Role::Scratch`](crate::op::Role::Scratch) that `op` gets. They hold anything
+    /// at first. A need that doesn't grow with a call's sizes keeps prepared calls from allocating.
+    fn scratch_bytes(&self, _op: &Op) -> u64 {
+        0
+    }
+
+    /// Memory that any stream can use at once, also one that is being captured.
+    fn allocate_scratch(&self, len: u64) -> Result<(u64, Storage<'static>)> {
+        self.allocate(len)
+    }
+
+    /// For how many timelines preparing a call reserves scratch.
+    fn expected_timelines(&self) -> usize {
+        1
+    }
+
+    fn timeline(&self, stream: StreamId) -> Result<Timeline> {
+        Ok(Timeline::of(stream))
+    }
+
+    /// Keeps `token` for as long as the graph that `stream` is being captured into can run.
+    fn give_to_graph(&self, _stream: StreamId, _token: Arc<()>) -> Result<()> {
+        Ok(())
+    }
 
     /// The range is inside `buffer` and not empty, and may start and end at any byte.
     fn write(&self, buffer: &Buffer<'_>, offset: u64, bytes: &[u8]) -> Result<()>;

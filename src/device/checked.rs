@@ -20,10 +20,10 @@ pub struct Checked<'m> {
 }
 
 impl<'m> Checked<'m> {
-    pub(super) fn new(device: &Device, call: Call<'_, 'm>) -> Self {
+    pub(super) fn new(device: &Device, call: &Call<'_, 'm>) -> Self {
         Self {
             device: device.clone(),
-            op: Box::new(call.op),
+            op: Box::new(call.op.clone()),
             tensors: Box::new(call.memory.tensors.map(Option::<&_>::cloned)),
             table: call.memory.table.cloned(),
         }

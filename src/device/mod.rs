@@ -4,6 +4,7 @@ mod checked;
 mod fallback;
 mod info;
 mod prepared;
+mod scratch;
 mod select;
 mod stream;
 mod transfer;
@@ -38,6 +39,7 @@ pub struct Device(Arc<Opened>);
 struct Opened {
     engine: Arc<dyn Engine>,
     passed_over: Vec<Unavailable>,
+    scratch: scratch::Scratch,
 }
 
 impl Device {
@@ -46,7 +48,7 @@ impl Device {
     }
 
     fn with_history(engine: Arc<dyn Engine>, passed_over: Vec<Unavailable>) -> Self {
-        Self(Arc::new(Opened { engine, passed_over }))
+        Self(Arc::new(Opened { engine, passed_over, scratch: Default::default() }))
     }
 
     /// The processor under [`Backend::Cpu`], which is always there.
@@ -81,12 +83,17 @@ impl Device {
 
     /// Allocates `len` zeroed bytes.
     pub fn allocate(&self, len: u64) -> Result<Buffer<'static>> {
+        self.check_buffer_size(len)?;
+        let (address, storage) = self.engine().allocate(len)?;
+        Ok(Buffer { device: self.clone(), address, len, writable: true, storage })
+    }
+
+    fn check_buffer_size(&self, len: u64) -> Result<()> {
         let limit = self.info().largest_buffer;
         if len > limit {
             return Err(Error::Limit { what: "the buffer's size in bytes", requested: len, limit });
         }
-        let (address, storage) = self.engine().allocate(len)?;
-        Ok(Buffer { device: self.clone(), address, len, writable: true, storage })
+        Ok(())
     }
 
     /// Allocates a copy of `data`.
@@ -135,8 +142,8 @@ impl Device {
     /// compile. Its operands may be placeholders.
     pub fn check<'m>(&self, op: &impl Operation<'m>) -> Result<Checked<'m>> {
         let call = op.validate(self)?;
-        self.engine().check(&call, &mut |_| {})?;
-        Ok(Checked::new(self, call))
+        self.with_planned_scratch(&call, |call| self.engine().check(call, &mut |_| {}))?;
+        Ok(Checked::new(self, &call))
     }
 
     /// Compiles all that operations like `op` can need, so that launching them never does.

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::scratch::with_operand;
 use super::{Checked, Device, Fallback, Stream, require_memory};
 use crate::Operation;
 use crate::backend::{Launches, Program, StreamId};
@@ -24,7 +25,9 @@ pub struct Prepared {
 
 impl Prepared {
     pub(super) fn new(device: &Device, call: &Call<'_, '_>) -> Result<Self> {
-        let program = Arc::clone(&device.0.engine).prepare(call)?.into();
+        let prepare = |call: &Call<'_, '_>| Arc::clone(&device.0.engine).prepare(call);
+        let program = device.with_planned_scratch(call, prepare)?.into();
+        device.reserve_scratch(call)?;
         Ok(Self { device: device.clone(), signature: Signature::of(call), program })
     }
 
@@ -41,7 +44,10 @@ impl Prepared {
     fn launch<'m>(&self, stream: StreamId, op: &impl Operation<'m>) -> Result<()> {
         // By reference, since a call is large and `?` would copy it.
         match &op.validate(&self.device) {
-            Ok(call) => self.admit(call).and_then(|()| self.program.run(stream, call)),
+            Ok(call) => {
+                self.admit(call)?;
+                self.device.with_scratch(stream, call, |call, _| self.program.run(stream, call))
+            }
             Err(error) => Err(error.clone()),
         }
     }
@@ -50,11 +56,14 @@ impl Prepared {
     pub fn bind<'m>(&self, op: &impl Operation<'m>) -> Result<Bound<'m>> {
         let call = op.validate(&self.device)?;
         self.admit(&call)?;
-        Ok(Bound {
-            launches: self.program.bind(&call)?,
-            checked: Checked::new(&self.device, call),
-            program: Arc::clone(&self.program),
-            whole: None,
+        self.device.with_scratch(StreamId::Own, &call, |call, scratch| {
+            Ok(Bound {
+                launches: self.program.bind(call)?,
+                checked: Checked::new(&self.device, call),
+                program: Arc::clone(&self.program),
+                whole: None,
+                scratch,
+            })
         })
     }
 
@@ -63,7 +72,7 @@ impl Prepared {
     pub fn fallback<'m>(&self, op: &impl Operation<'m>) -> Result<Option<Fallback>> {
         let call = op.validate(&self.device)?;
         self.signature.admit(&call)?;
-        Fallback::of(&*self.program, &call)
+        self.device.with_planned_scratch(&call, |call| Fallback::of(&*self.program, call))
     }
 
     fn admit(&self, call: &Call<'_, '_>) -> Result<()> {
@@ -81,17 +90,30 @@ pub struct Bound<'m> {
     program: Arc<dyn Program>,
     /// The call as it was bound, once `checked` has been cut to fewer tokens.
     whole: Option<Box<Op>>,
+    /// The area of scratch memory that `launches` use.
+    scratch: Option<usize>,
 }
 
 impl<'m> Bound<'m> {
     /// Launches the call without waiting for it.
     pub fn launch(&self) -> Result<()> {
-        self.launches.launch(StreamId::Own, self)
+        self.launch_in(StreamId::Own)
     }
 
     /// [`launch`](Self::launch), on any stream of the device.
     pub fn launch_on(&self, stream: &Stream) -> Result<()> {
-        self.launches.launch(stream.id_on(self.device())?, self)
+        self.launch_in(stream.id_on(self.device())?)
+    }
+
+    fn launch_in(&self, stream: StreamId) -> Result<()> {
+        let Some(planned) = self.scratch else { return self.launches.launch(stream, self) };
+        let len = self.device().engine().scratch_bytes(&self.checked.op);
+        let area = self.device().borrow_scratch(stream, len)?;
+        if area.id == planned {
+            self.launches.launch(stream, self)
+        } else {
+            self.program.run(stream, &with_operand(&self.call(), &area.tensor))
+        }
     }
 
     /// Makes later launches take only the first `tokens` of each batch, up to as many as were bound.

@@ -30,7 +30,7 @@ impl Stream {
     pub fn run<'m>(&self, op: &impl Operation<'m>) -> Result<()> {
         let call = op.validate(&self.device)?;
         require_memory(&call)?;
-        self.device.engine().run(self.id, &call)
+        self.device.with_scratch(self.id, &call, |call, _| self.device.engine().run(self.id, call))
     }
 
     /// Waits for all work launched on this stream so far.

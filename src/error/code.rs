@@ -54,4 +54,5 @@ codes! {
     DeviceLost = 20 "device_lost",
     Driver = 21 "driver",
     UnknownName = 22 "unknown_name",
+    Conflict = 23 "conflict",
 }

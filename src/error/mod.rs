@@ -39,6 +39,10 @@ pub enum Error {
     #[error("`{given}` needs `{missing}`")]
     #[non_exhaustive]
     Missing { given: &'static str, missing: &'static str },
+    /// Two arguments were given that exclude each other.
+    #[error("`{first}` and `{second}` can't both be given")]
+    #[non_exhaustive]
+    Conflict { first: &'static str, second: &'static str },
     /// Two elements of an output share a byte.
     #[error("the output `{operand}` overlaps itself: shape {shape:?}, byte strides {strides:?}")]
     #[non_exhaustive]

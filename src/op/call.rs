@@ -2,7 +2,7 @@
 
 use arrayvec::ArrayVec;
 
-use super::{Boost, NormStyle, Operand, Role};
+use super::{Attention, Boost, NormStyle, Operand, Role};
 use crate::rope::Pairing;
 use crate::{Buffer, RopeTable, Tensor};
 
@@ -68,6 +68,7 @@ pub(crate) enum Op {
     },
     /// Every operation that has a stage, several lanes or an elaborate operand.
     Heads(Heads),
+    Attention(Attention),
 }
 
 impl Op {
@@ -78,8 +79,16 @@ impl Op {
             Self::Heads(op) => op.lanes.iter().flat_map(Lane::outputs).any(|out| {
                 out.role == role || out.group().is_some() && out.role.scales() == Some(role)
             }),
+            Self::Attention(_) => matches!(role, Role::Out | Role::Lse | Role::Scratch),
             Self::Move { scales: Some(_), .. } if role == Role::DstScales => true,
             _ => role == Role::Dst,
+        }
+    }
+
+    /// Says where [`Role::Scratch`] lies.
+    pub fn place_scratch(&mut self, address: u64) {
+        if let Self::Attention(op) = self {
+            op.scratch = address;
         }
     }
 

@@ -1,6 +1,7 @@
 //! The operations: their arguments, and the checks that turn them into a [`Call`].
 
 mod append_kv;
+mod attend;
 mod call;
 mod check;
 mod copy;
@@ -16,6 +17,8 @@ mod stages;
 mod tokens;
 
 pub use append_kv::AppendKv;
+pub(crate) use attend::Attention;
+pub use attend::{Attend, MAX_ATTENTION_HEAD_SIZE};
 pub(crate) use call::{Call, CosSin, Heads, Lane, Memory, Op, Rotation};
 pub use copy::{Cpy, Set, SetRows};
 pub use heads::MAX_HEAD_SIZE;

@@ -20,6 +20,7 @@ enum Shape {
     SetRows,
     Move { by_pages: bool, in_order: bool, moves_scales: bool },
     Heads { lanes: [Option<LaneShape>; 3], allows_fewer_rows: bool, reserves_slot: bool },
+    Attention { caches: [(Encoding, u64, Option<u32>); 2], caps_scores: bool },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,6 +68,11 @@ impl Signature {
                 by_pages: src.addressing == Addressing::Pages,
                 in_order: *in_order,
                 moves_scales: scales.is_some(),
+            },
+            Op::Attention(op) => Shape::Attention {
+                caches: [(&op.k, op.key_hadamard), (&op.v, op.value_hadamard)]
+                    .map(|(cache, hadamard)| (Encoding::of(cache), cache.shape[3], hadamard)),
+                caps_scores: op.soft_cap.is_some(),
             },
             Op::Heads(heads) => Shape::Heads {
                 allows_fewer_rows: heads.allows_fewer_rows,

@@ -7,7 +7,7 @@ impl Op {
     /// whole cache, in a shift, doesn't count.
     pub fn tokens(&self) -> Option<u64> {
         match self {
-            Self::Cpy { .. } | Self::Set { .. } => None,
+            Self::Cpy { .. } | Self::Set { .. } | Self::Attention(_) => None,
             Self::SetRows { rows, .. } | Self::Move { from: rows, .. } => Some(rows.shape[3]),
             Self::Heads(op) => {
                 (op.rows.is_some() || op.positions.is_some() && !op.shifts).then_some(op.tokens)
@@ -19,7 +19,7 @@ impl Op {
     pub fn with_tokens(&self, tokens: u64) -> Self {
         let mut op = self.clone();
         match &mut op {
-            Self::Cpy { .. } | Self::Set { .. } => {}
+            Self::Cpy { .. } | Self::Set { .. } | Self::Attention(_) => {}
             Self::SetRows { src, rows, .. } => {
                 shorten(src, 2, tokens);
                 shorten(rows, 3, tokens);

@@ -1,9 +1,9 @@
-//! From an operation to jobs: copies, and at most one pass over heads.
+//! From an operation to jobs: copies, a pass over heads, or attention.
 
 use arrayvec::ArrayVec;
 
 use super::{Axis, Walk};
-use crate::op::{Heads, Op, Operand, Rows};
+use crate::op::{Attention, Heads, Op, Operand, Rows};
 
 /// Below this many bytes, writing a region twice costs less than the launches that avoid it.
 const SMALL_REGION: u64 = 4 << 20;
@@ -16,6 +16,8 @@ pub(crate) enum Job<'a> {
     Copy(&'a CopyJob),
     /// At least one lane is not empty.
     Heads(&'a Heads),
+    /// Its output is not empty.
+    Attention(&'a Attention),
 }
 
 /// Element `n` of `src` becomes element `n` of `dst`.
@@ -92,6 +94,8 @@ pub(crate) fn lower<E>(op: &Op, mut visit: impl FnMut(Job<'_>) -> Result<(), E>)
         }
         Op::Heads(heads) if heads.lanes.iter().all(|lane| heads.elements(lane) == 0) => Ok(()),
         Op::Heads(heads) => visit(Job::Heads(heads)),
+        Op::Attention(op) if op.out.is_empty() => Ok(()),
+        Op::Attention(op) => visit(Job::Attention(op)),
     }
 }
 
@@ -115,7 +119,7 @@ impl CopyJob {
                     [from, to].map(|list| Operand { shape: [1; 4], ..one_block(list) });
                 Self::moves([&one_block(src), &from, &one_block(dst), &to], *in_order)
             }
-            Op::Heads(_) => None,
+            Op::Heads(_) | Op::Attention(_) => None,
         }
     }
 

@@ -66,6 +66,7 @@ enum {
     KVROPE_ERROR_DRIVER = 21,
     // A string names no dtype, back end or mode.
     KVROPE_ERROR_UNKNOWN_NAME = 22,
+    KVROPE_ERROR_CONFLICT = 23,
 };
 
 // Why the latest failed call on this thread failed. It stays valid until the next one fails.

@@ -29,7 +29,6 @@ mod tests;
 pub(super) mod threads;
 mod tile;
 
-use std::convert::Infallible;
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 
@@ -133,6 +132,12 @@ impl Executor for Cpu {
             match job {
                 Job::Copy(job) => Copier::new(context, &call.memory, job).run(),
                 Job::Heads(op) => Pass::new(context, &call.memory, op).run(),
+                Job::Attention(_) => {
+                    return Err(crate::Error::Unavailable {
+                        backend: crate::Backend::Cpu,
+                        reason: "it has no attention".into(),
+                    });
+                }
             }
             Ok(())
         })
@@ -140,7 +145,7 @@ impl Executor for Cpu {
 
     fn plan<'a>(&'a self, call: &Call<'a, '_>, row_fault: &'a AtomicBool) -> Option<Vec<Task<'a>>> {
         let (context, mut tasks) = (self.context(row_fault), Vec::<Task<'a>>::new());
-        let Ok(()) = plan::lower(&call.op, |job| {
+        let planned = plan::lower(&call.op, |job| {
             tasks.push(match job {
                 Job::Copy(job) => {
                     let copier = Copier::new(context, &call.memory, job);
@@ -150,10 +155,11 @@ impl Executor for Cpu {
                     let pass = Pass::new(context, &call.memory, op);
                     Box::new(move || pass.run())
                 }
+                Job::Attention(_) => return Err(()),
             });
-            Ok::<_, Infallible>(())
+            Ok(())
         });
-        Some(tasks)
+        planned.ok().map(|()| tasks)
     }
 
     fn read(&self, memory: &HostBytes<'_>, offset: u64, into: &mut [u8]) {

@@ -8,14 +8,15 @@ use std::sync::{Arc, Mutex, PoisonError};
 use cudarc::driver::CudaStream;
 use cudarc::driver::sys::{self, CUdevice_attribute, CUfunction, CUmodule, CUresult, CUstream};
 
+use super::capture::Captures;
 use super::context::Context;
 use super::launch::{Grid, Launcher};
 use super::nvrtc::Nvrtc;
 use super::probe::Card;
 use super::{check, driver, libraries, unavailable};
 use crate::DeviceInfo;
-use crate::backend::StreamId;
 use crate::backend::native::{Driver, KernelCache};
+use crate::backend::{StreamId, Timeline};
 use crate::error::{Error, Result};
 use crate::plan::native::{Kernel, Launch, Target, source};
 
@@ -46,6 +47,7 @@ pub(super) struct Gpu {
     has_dependent_launch: bool,
     nvrtc: Nvrtc,
     pub launcher: Launcher,
+    captures: Captures,
     resident_threads: u64,
     /// Whether memory can be allocated and freed in stream order.
     pooled: bool,
@@ -106,6 +108,7 @@ impl Gpu {
                 && card.driver_version >= FIRST_TO_CAPTURE_IT,
             nvrtc,
             launcher: Launcher::new()?,
+            captures: Captures::new()?,
             resident_threads: u64::from(processors * threads),
             pooled: card.attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0
                 && handle != PER_THREAD,
@@ -151,6 +154,13 @@ impl Gpu {
     }
 }
 
+fn check_allocation(status: CUresult, bytes: u64) -> Result<()> {
+    match status {
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(Error::OutOfMemory { bytes }),
+        _ => check("cuMemAlloc", status),
+    }
+}
+
 impl Driver for Gpu {
     type Function = Function;
 
@@ -173,13 +183,31 @@ impl Driver for Gpu {
                 false => sys::cuMemAlloc_v2(&mut address, size),
             }
         };
-        if status == CUresult::CUDA_ERROR_OUT_OF_MEMORY {
-            return Err(Error::OutOfMemory { bytes: len });
-        }
-        check("cuMemAlloc", status)?;
+        check_allocation(status, len)?;
         // SAFETY: these bytes were just allocated, in this stream's order.
         let cleared = unsafe { driver!(cuMemsetD8Async(address, 0, size, self.stream)) };
         cleared.map(|()| address).inspect_err(|_| self.free(address))
+    }
+
+    fn allocate_scratch(&self, len: u64) -> Result<u64> {
+        let (_current, mut address) = (self.context.enter()?, 0);
+        // SAFETY: the context is current, and the pointer is to a local.
+        let allocate = || unsafe { sys::cuMemAlloc_v2(&mut address, len as usize) };
+        check_allocation(self.captures.relaxed(allocate), len).map(|()| address)
+    }
+
+    fn timeline(&self, stream: StreamId) -> Result<Timeline> {
+        let (_current, handle) = (self.context.enter()?, self.handle(stream));
+        // SAFETY: the own stream lives as long as `self`, and a lent one's owner vouches for it.
+        let capture = unsafe { self.captures.of(handle) }?.map(|(id, _)| id);
+        let thread = (handle == PER_THREAD).then(|| std::thread::current().id());
+        Ok(Timeline { stream, thread, capture })
+    }
+
+    fn give_to_graph(&self, stream: StreamId, token: Arc<()>) -> Result<()> {
+        let _current = self.context.enter()?;
+        // SAFETY: as in `timeline`.
+        unsafe { self.captures.give(self.handle(stream), token) }
     }
 
     fn free(&self, address: u64) {

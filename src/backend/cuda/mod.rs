@@ -1,6 +1,7 @@
 //! NVIDIA GPUs, through cudarc's raw bindings to the driver, and NVRTC.
 #![expect(unsafe_code, reason = "the driver and NVRTC are C libraries")]
 
+mod capture;
 mod context;
 pub mod cudarc019;
 mod gpu;

@@ -18,7 +18,7 @@ use std::thread;
 pub(crate) use cache::KernelCache;
 pub(crate) use symbols::symbols;
 
-use super::{Engine, Kernels, Launches, Pending, Program, StreamId, ready};
+use super::{Engine, Kernels, Launches, Pending, Program, StreamId, Timeline, ready};
 use crate::error::{Error, Result};
 use crate::op::Call;
 use crate::plan::native::{Kernel, Launch, Target, plan, reachable};
@@ -40,6 +40,21 @@ pub(crate) trait Driver: Send + Sync + 'static {
 
     /// `len` zeroed bytes, at least one, aligned to 16.
     fn allocate(&self, len: u64) -> Result<u64>;
+
+    /// As [`Engine::allocate_scratch`].
+    fn allocate_scratch(&self, len: u64) -> Result<u64> {
+        let address = self.allocate(len)?;
+        self.synchronize(StreamId::Own).map(|()| address).inspect_err(|_| self.free(address))
+    }
+
+    fn timeline(&self, stream: StreamId) -> Result<Timeline> {
+        Ok(Timeline::of(stream))
+    }
+
+    /// As [`Engine::give_to_graph`].
+    fn give_to_graph(&self, _stream: StreamId, _token: Arc<()>) -> Result<()> {
+        Ok(())
+    }
 
     /// Frees what [`allocate`](Self::allocate) gave, after the work in flight.
     fn free(&self, address: u64);
@@ -141,6 +156,23 @@ impl<D: Driver> Engine for Native<D> {
     fn allocate(&self, len: u64) -> Result<(u64, Storage<'static>)> {
         let allocation = Allocation::new(&self.driver, len)?;
         Ok((allocation.address, Storage::Pointer(Some(Arc::new(allocation)))))
+    }
+
+    fn allocate_scratch(&self, len: u64) -> Result<(u64, Storage<'static>)> {
+        let (address, driver) = (self.driver.allocate_scratch(len)?, Arc::clone(&self.driver));
+        Ok((address, Storage::Pointer(Some(Arc::new(Allocation { driver, address })))))
+    }
+
+    fn expected_timelines(&self) -> usize {
+        4
+    }
+
+    fn timeline(&self, stream: StreamId) -> Result<Timeline> {
+        self.driver.timeline(stream)
+    }
+
+    fn give_to_graph(&self, stream: StreamId, token: Arc<()>) -> Result<()> {
+        self.driver.give_to_graph(stream, token)
     }
 
     fn write(&self, buffer: &Buffer<'_>, offset: u64, bytes: &[u8]) -> Result<()> {

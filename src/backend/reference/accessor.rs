@@ -120,15 +120,18 @@ impl<'a> Accessor<'a> {
         self.integer(at) as i32
     }
 
+    pub fn number(&self, at: [u64; 4]) -> i64 {
+        if self.view.dtype == DType::I32 {
+            self.position(at).into()
+        } else {
+            self.integer(at) as i64
+        }
+    }
+
     /// A row index, or `None` for padding.
     pub fn row(&self, at: [u64; 4]) -> Option<u64> {
-        let bits = self.integer(at);
-        let is_padding = match self.view.dtype {
-            DType::I32 => (bits as i32) < 0,
-            DType::U32 => bits == u64::from(u32::MAX),
-            _ => (bits as i64) < 0,
-        };
-        (!is_padding).then_some(bits)
+        let is_all_ones = |row| self.view.dtype == DType::U32 && row == u64::from(u32::MAX);
+        u64::try_from(self.number(at)).ok().filter(|&row| !is_all_ones(row))
     }
 }
 

@@ -196,7 +196,7 @@ fn splice_pairs(stored: &[u8], encoded: &[u8], turns: &[Turn], size: usize) -> V
     bytes
 }
 
-fn hadamard(x: &mut [f64], n: usize) {
+pub(super) fn hadamard(x: &mut [f64], n: usize) {
     for distance in (0..n.ilog2()).map(|bit| 1 << bit) {
         for low in (0..x.len()).filter(|index| index & distance == 0) {
             let (a, b) = (x[low], x[low + distance]);

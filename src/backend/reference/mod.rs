@@ -1,6 +1,7 @@
 //! The reference: plain loops over the operation itself, with angles in f64.
 
 mod accessor;
+mod attention;
 mod copy;
 mod heads;
 mod side;
@@ -46,6 +47,7 @@ impl Executor for Reference {
                 }
             }
             Op::Heads(op) => heads::run(op, &call.memory, row_fault)?,
+            Op::Attention(op) => attention::run(op, &call.memory, row_fault)?,
         }
         Ok(())
     }

@@ -85,6 +85,10 @@ pub(crate) fn plan(
             None => copy::plan(job, target, &has, &mut emit),
         },
         Job::Heads(op) => heads::plan(op, target, &has, &mut emit),
+        Job::Attention(_) => Err(crate::Error::Unavailable {
+            backend: crate::Backend::Cuda,
+            reason: "it has no attention".into(),
+        }),
     })
 }
 

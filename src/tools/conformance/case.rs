@@ -36,6 +36,8 @@ pub struct Case {
     pub allow_fewer_rows: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reserved_slot: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attention: Option<AttentionSpec>,
     pub expect: Expect,
 }
 
@@ -49,6 +51,7 @@ impl Case {
     pub(super) fn outputs(&self) -> impl Iterator<Item = (&str, &TensorSpec)> {
         let names: &[_] = match self.op {
             OpName::ReadKv => &["k_out", "v_out"],
+            OpName::Attend => &["out", "lse"],
             _ => &["dst", "q_out", "q_copy", "k_out", "k_cache", "v_cache", "cache"],
         };
         let names = names.iter().flat_map(|name| [name.to_string(), format!("{name}{DYNAMIC}")]);
@@ -85,6 +88,7 @@ pub enum OpName {
     Shift,
     ReadKv,
     MoveKv,
+    Attend,
 }
 
 impl fmt::Display for OpName {
@@ -140,6 +144,15 @@ optional_fields! {
         norm_weight_offset: f64,
         norm_after_rope: bool,
         scale_by_position: PositionScale,
+    }
+}
+
+optional_fields! {
+    /// The numbers of an `attend`.
+    AttentionSpec {
+        scale: f64,
+        soft_cap: f64,
+        window: u64,
     }
 }
 

@@ -5,11 +5,11 @@ use std::str::FromStr;
 
 use super::case::{Named, with};
 use super::coding::{DYNAMIC, STATIC};
-use super::{Bytes, Case, OpName, PositionScale, StageSpec};
+use super::{AttentionSpec, Bytes, Case, OpName, PositionScale, StageSpec};
 use crate::error::{Error, parse_name};
 use crate::{
-    AppendKv, ApplyRope, Buffer, Cpy, Device, MoveKv, Operation, ReadKv, RopeSetRows, Set, SetRows,
-    Shift, Stages, Tensor,
+    AppendKv, ApplyRope, Attend, Buffer, Cpy, Device, MoveKv, Operation, ReadKv, RopeSetRows, Set,
+    SetRows, Shift, Stages, Tensor,
 };
 
 /// Zero strides let a few bytes stand for any amount of work. So a tensor has at most two elements
@@ -251,6 +251,25 @@ impl Case {
                 };
                 launcher.run(&op.in_order(self.in_order))
             }
+            (OpName::Attend, ..) => {
+                let AttentionSpec { scale, soft_cap, window } =
+                    self.attention.clone().unwrap_or_default();
+                launcher.run(&Attend {
+                    pages: optional("pages"),
+                    rows: optional("rows"),
+                    lengths: optional("lengths"),
+                    starts: optional("starts"),
+                    mask: optional("mask"),
+                    sinks: optional("sinks"),
+                    lse: optional("lse"),
+                    window,
+                    scale: scale.map(|scale| scale as f32),
+                    soft_cap: soft_cap.map(|cap| cap as f32),
+                    key_hadamard: self.hadamard.get("k").copied(),
+                    value_hadamard: self.hadamard.get("v").copied(),
+                    ..Attend::new(t("q"), t("k_cache"), t("v_cache"), t("out"))
+                })
+            }
             (op, ..) => Err(Stop::Broken(format!("{op} lacks its `rope` or `region`"))),
         }
     }
@@ -287,9 +306,9 @@ impl Launcher<'_> {
             }
             None => {
                 let call = op.validate(self.device)?;
-                self.device
-                    .engine()
-                    .check(&call, &mut |kernel| kernels.push(kernel.to_string()))?;
+                self.device.with_planned_scratch(&call, |call| {
+                    self.device.engine().check(call, &mut |kernel| kernels.push(kernel.to_string()))
+                })?;
             }
         }
         Ok(kernels)

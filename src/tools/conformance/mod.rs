@@ -17,7 +17,7 @@ mod subset;
 mod suite;
 mod view;
 
-pub use case::{Bytes, Case, Expect, OpName, PositionScale, Region, StageSpec};
+pub use case::{AttentionSpec, Bytes, Case, Expect, OpName, PositionScale, Region, StageSpec};
 pub use compare::Failure;
 pub use execute::{Launch, Outcome, Stop};
 pub use generate::Recipe;

@@ -95,6 +95,10 @@ fn operands(op: OpName) -> (Names, &'static [Names]) {
             (&["k_cache", "k_out"], &[&["rows"], &["pages"], &["v_cache", "v_out"], &["deltas"]])
         }
         OpName::MoveKv => (&["src", "dst"], &[&["from", "to"], &["from_pages", "to_pages"]]),
+        OpName::Attend => (
+            &["q", "k_cache", "v_cache", "out"],
+            &[&["pages"], &["rows"], &["lengths"], &["starts"], &["mask"], &["sinks"], &["lse"]],
+        ),
     }
 }
 
@@ -115,7 +119,7 @@ fn lanes(op: OpName) -> [Names; 2] {
         OpName::Rope | OpName::RopeSetRows => [&["src"]; 2],
         OpName::AppendKv => [&["q", "k", "v"]; 2],
         OpName::Shift => [&[], &["cache"]],
-        OpName::ReadKv => [&[], &["k", "v"]],
+        OpName::ReadKv | OpName::Attend => [&[], &["k", "v"]],
     }
 }
 
@@ -177,6 +181,9 @@ impl Case {
         for lane in self.hadamard.keys() {
             require(mixed.contains(&&**lane), || format!("{op} has no Hadamard on `{lane}`"))?;
         }
+        require(self.attention.is_none() || op == OpName::Attend, || {
+            "`attention` goes only with attend".into()
+        })?;
         require(self.region.is_some() == (op == OpName::Set), || {
             "`region` goes with set, and only with set".into()
         })?;

@@ -172,7 +172,7 @@ impl Case {
     pub(super) fn written(&self, output: &str) -> Vec<bool> {
         let dst = &self.tensors[output];
         let copies_base = self.tensors.get("base").is_some_and(|base| base != dst);
-        if self.op == OpName::Cpy || copies_base || dst.len() == 0 {
+        if matches!(self.op, OpName::Cpy | OpName::Attend) || copies_base || dst.len() == 0 {
             return vec![true; dst.len()];
         }
         let mut written = vec![false; dst.len()];

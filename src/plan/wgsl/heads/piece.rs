@@ -73,7 +73,9 @@ impl HeadsPiece {
                 };
                 [[src, dst]].into_iter().chain(scales).map(pass).collect()
             }
-            Op::Cpy { .. } | Op::Set { .. } | Op::SetRows { .. } => Ok(Vec::new()),
+            Op::Cpy { .. } | Op::Set { .. } | Op::SetRows { .. } | Op::Attention(_) => {
+                Ok(Vec::new())
+            }
         }
     }
 

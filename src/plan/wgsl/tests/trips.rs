@@ -100,6 +100,7 @@ impl Trips {
                 }
             }
             Op::Heads(heads) => trips.add_heads(heads),
+            Op::Attention(_) => {}
         }
         trips.list.extend(op.move_of_scales().into_iter().flat_map(|op| Self::of(&op).list));
         trips

@@ -31,6 +31,7 @@ impl Draft {
             query_prefix: None,
             allow_fewer_rows: false,
             reserved_slot: None,
+            attention: None,
             expect: Expect::default(),
         };
         let (mut dice, rng) = (Dice::seeded(seed), fastrand::Rng::with_seed(!seed));
