@@ -18,6 +18,7 @@ mod properties;
 mod reader;
 mod refusals;
 mod scales;
+mod stored;
 mod suite;
 mod support;
 mod tokens;

@@ -94,19 +94,3 @@ fn nesting_and_length_have_limits() {
     let error = read_cases(endless).unwrap_err();
     assert_eq!(error.to_string(), "line 2: the line is past the limit of 128 MiB");
 }
-
-/// The format is stable, so lines may be added to this file but never changed.
-#[test]
-fn stored_cases_keep_replaying() {
-    let cases = read_cases(&include_bytes!("stored.jsonl")[..]).unwrap();
-    for device in crate::common::devices() {
-        for case in &cases {
-            assert_eq!(
-                pollster::block_on(case.check(&device)),
-                Ok(()),
-                "{} on {device:?}",
-                case.name
-            );
-        }
-    }
-}

@@ -1,9 +1,13 @@
-//! A cache that the release saved still reads the same, and the same values still give its bytes.
+//! What earlier versions stored still opens, and means the same. The files here never change,
+//! though cases may be added.
 
+use kvrope::bench::Report;
+use kvrope::conformance::read_cases;
 use kvrope::{Cpy, DType, Device, Layout, Result, Tensor};
+use serde_json::Value;
 
 /// A line for each cache type: its name, the bytes of `values`, and the f32s that they decode to.
-const CACHES: &str = include_str!("data/cache_bytes.txt");
+const CACHES: &str = include_str!("stored_bytes.txt");
 const SHAPE: &[u64] = &[2, 32];
 
 fn values() -> Vec<f32> {
@@ -34,10 +38,28 @@ fn every_cache_type_keeps_its_bytes() -> Result<()> {
         let fresh = fresh.buffer().read(0, fresh.buffer().len())?;
         assert_eq!(fresh.len(), stored.len(), "{name}");
         for (at, (&found, &wanted)) in fresh.iter().zip(&stored).enumerate() {
-            // The release allows the scale that opens an iq4_nl block to be one f16 step off.
+            // The scale that opens an iq4_nl block may be one f16 step off.
             let slack = u8::from(dtype == DType::Iq4Nl && at % 18 == 0);
             assert!(found.abs_diff(wanted) <= slack, "{name}, byte {at}: {found} for {wanted}");
         }
     }
     Ok(())
+}
+
+#[test]
+fn stored_cases_keep_replaying() {
+    let cases = read_cases(&include_bytes!("stored.jsonl")[..]).unwrap();
+    for device in crate::common::devices() {
+        for case in &cases {
+            let outcome = pollster::block_on(case.check(&device));
+            assert_eq!(outcome, Ok(()), "{} on {device:?}", case.name);
+        }
+    }
+}
+
+#[test]
+fn a_stored_report_opens_whole() {
+    let text = include_str!("stored_report.json");
+    let opened = serde_json::to_value(Report::from_json(text).unwrap()).unwrap();
+    assert_eq!(opened, serde_json::from_str::<Value>(text).unwrap());
 }
