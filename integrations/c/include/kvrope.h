@@ -1,4 +1,4 @@
-// kvrope's C interface: RoPE, quantisation and scatter for the KV cache, in one launch.
+// kvrope's C interface: writing a KV cache in one launch, and attention that reads it in place.
 //
 // Describe an operation in a `kvrope_op`, and hand it to `kvrope_check`, `kvrope_run`,
 // `kvrope_prepare`, `kvrope_prepared_run` or `kvrope_bind`. docs/c.md is the manual, and
@@ -393,6 +393,10 @@ enum {
     KVROPE_OP_READ_KV = 8,
     // src, dst, (from, to) or (from_pages, to_pages), [in_order]
     KVROPE_OP_MOVE_KV = 9,
+    // q, k_cache, v_cache, out, [rows or pages], [lengths, [window]], [starts], [mask], [sinks],
+    // [lse], [scale], [soft_cap], [k_stages*], [v_stages*]
+    // Each Hadamard is the one that its cache was written with. Leave K's out if Q has it too.
+    KVROPE_OP_ATTEND = 10,
 };
 
 // One operation. Error messages call the operands by these names.
@@ -423,6 +427,18 @@ typedef struct kvrope_op {
     // Whether the slot `reserved_slot` is padding too.
     uint64_t reserve_slot;
     uint64_t reserved_slot;
+    // Attention's result, and the logarithm of each softmax's denominator.
+    const kvrope_tensor *out, *lse;
+    // Where each sequence's entries end, and the first that is seen.
+    const kvrope_tensor *lengths, *starts;
+    // What is added to the scores, and each head's score of an entry that has no value.
+    const kvrope_tensor *mask, *sinks;
+    // How many entries a query sees, its own included, or 0 for all.
+    uint64_t window;
+    // What multiplies the scores. 0 stands for 1 / sqrt(head size).
+    float scale;
+    // Unless 0, a score s becomes soft_cap tanh(s / soft_cap).
+    float soft_cap;
 } kvrope_op;
 
 // Says whether `op` would be accepted. It compiles and launches nothing.

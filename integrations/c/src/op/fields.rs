@@ -77,6 +77,15 @@ fields! {
     allow_fewer_rows: u32,
     reserve_slot: u64,
     reserved_slot: u64,
+    out: *const Tensor,
+    lse: *const Tensor,
+    lengths: *const Tensor,
+    starts: *const Tensor,
+    mask: *const Tensor,
+    sinks: *const Tensor,
+    window: u64,
+    scale: f32,
+    soft_cap: f32,
 }
 
 // SAFETY: it starts with its size, and holds numbers and raw pointers alone.

@@ -7,7 +7,8 @@ mod fields;
 mod stages;
 
 use kvrope::{
-    AppendKv, ApplyRope, Cpy, Device, MoveKv, Operation, ReadKv, RopeSetRows, Set, SetRows, Shift,
+    AppendKv, ApplyRope, Attend, Cpy, Device, MoveKv, Operation, ReadKv, RopeSetRows, Set, SetRows,
+    Shift,
 };
 
 pub use self::fields::Op;
@@ -27,6 +28,7 @@ pub enum OpKind {
     Shift,
     ReadKv,
     MoveKv,
+    Attend,
 }
 
 impl OpKind {
@@ -40,6 +42,7 @@ impl OpKind {
         Self::Shift,
         Self::ReadKv,
         Self::MoveKv,
+        Self::Attend,
     ];
 }
 
@@ -64,6 +67,7 @@ pub(crate) unsafe fn with_operation<T>(
         OpKind::Shift => shift,
         OpKind::ReadKv => read_kv,
         OpKind::MoveKv => move_kv,
+        OpKind::Attend => attend,
     };
     build(&mut fields, &action)
 }
@@ -169,5 +173,28 @@ fn move_kv<T>(fields: &mut Fields<'_>, action: Action<'_, T>) -> Result<T> {
             None => ((fields.from().required()?, fields.to().required()?), MoveKv::slots),
         };
     let op = moves(&src, &from, &dst, &to).in_order(fields.in_order().value() != 0);
+    fields.finish(&op, action)
+}
+
+fn attend<T>(fields: &mut Fields<'_>, action: Action<'_, T>) -> Result<T> {
+    let (k_cache, v_cache) = (fields.k_cache().required()?, fields.v_cache().required()?);
+    let (q, out) = (fields.q().required()?, fields.out().required()?);
+    let (pages, rows) = (fields.pages().optional()?, fields.rows().optional()?);
+    let (lengths, starts) = (fields.lengths().optional()?, fields.starts().optional()?);
+    let (mask, sinks) = (fields.mask().optional()?, fields.sinks().optional()?);
+    let lse = fields.lse().optional()?;
+    let op = Attend::new(&q, &k_cache, &v_cache, &out)
+        .with(pages.as_ref(), Attend::pages)
+        .with(rows.as_ref(), Attend::rows)
+        .with(lengths.as_ref(), Attend::lengths)
+        .with(nonzero(fields.window().value()), Attend::window)
+        .with(starts.as_ref(), Attend::starts)
+        .with(mask.as_ref(), Attend::mask)
+        .with(sinks.as_ref(), Attend::sinks)
+        .with(lse.as_ref(), Attend::lse)
+        .with(nonzero(fields.scale().value()), Attend::scale)
+        .with(nonzero(fields.soft_cap().value()), Attend::soft_cap)
+        .with(fields.k_stages().hadamard()?, Attend::key_hadamard)
+        .with(fields.v_stages().hadamard()?, Attend::value_hadamard);
     fields.finish(&op, action)
 }

@@ -126,7 +126,7 @@ fn layouts() -> Vec<String> {
             size kind src dst base cache q q_out k k_out k_cache v v_out v_cache positions deltas
             rows pages from to from_pages to_pages rope stages q_stages k_stages v_stages
             region_offset region_strides in_order cos_sin q_copy query_prefix allow_fewer_rows
-            reserve_slot reserved_slot
+            reserve_slot reserved_slot out lse lengths starts mask sinks window scale soft_cap
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The C interface, called as C would call it. `example/decode.c` goes through a real compiler.
 #![expect(clippy::undocumented_unsafe_blocks, reason = "each is a call that keeps the contract")]
 
+mod attention;
 #[cfg(any(feature = "cuda", feature = "sycl"))]
 mod foreign;
 mod header;
