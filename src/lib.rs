@@ -11,8 +11,9 @@
 //! - A [`Device`] is one GPU under one back end. A launch goes to its own [`Stream`], or to one of
 //!   the caller's.
 //! - A [`Tensor`] is a [`Layout`] over a [`Buffer`]. Many tensors can share a buffer, as Q, K and V
-//!   do in a packed projection. A tensor of codes can carry its scales, and a [`Preset`] names
-//!   those of a serving engine.
+//!   do in a packed projection. A tensor of codes can carry its scales.
+//! - A [`Cache`] is a layer's keys and values, each in a [`Format`]: a dtype or a serving engine's
+//!   [`Preset`], with its scale and its transform. It builds the operations on itself.
 //! - A [`Rope`] describes a rotation, and [`Device::rope`] turns it into a small [`RopeTable`] that
 //!   gives exact angles at every position.
 //! - The operations are [`Cpy`], [`Set`], [`SetRows`], [`ApplyRope`], [`RopeSetRows`], [`AppendKv`],
@@ -34,6 +35,7 @@
 )]
 
 mod backend;
+mod cache;
 mod device;
 mod error;
 mod format;
@@ -50,6 +52,7 @@ pub mod wgpu30;
 pub use backend::cuda::{cudarc019, raw as cuda};
 #[cfg(feature = "sycl")]
 pub use backend::sycl::raw as sycl;
+pub use cache::{Cache, CacheLayout, Format, Formats, Moves, Preset};
 pub use device::{
     Backend, Bound, Checked, Device, DeviceInfo, DeviceKind, Fallback, Prepared, Stream, Survey,
     Unavailable,
@@ -61,7 +64,7 @@ pub use op::{
     ReadKv, RopeSetRows, Set, SetRows, Shift, Stages,
 };
 pub use rope::{ConfigAdvice, ConfigError, HfConfig, Rope, RopeMode, RopeTable};
-pub use tensor::{Buffer, Caches, Layout, Preset, Tensor};
+pub use tensor::{Buffer, Layout, Tensor};
 #[cfg(feature = "bench")]
 #[doc(hidden)]
 pub use tools::bench;

@@ -3,14 +3,14 @@
 
 use std::collections::BTreeMap;
 
-use super::table::{DType, Format, ScaleHome};
+use super::table::{DType, Encoding, ScaleHome};
 
 fn name(dtype: &DType) -> String {
     dtype.name().to_uppercase()
 }
 
 /// Comparisons fold away for a constant dtype under every compiler, where an array may not.
-fn column(function: &str, value: impl Fn(&Format) -> u64) -> String {
+fn column(function: &str, value: impl Fn(&Encoding) -> u64) -> String {
     let mut dtypes = BTreeMap::<u64, Vec<String>>::new();
     for dtype in DType::ALL.iter().filter(|dtype| value(dtype.format()) != 0) {
         dtypes.entry(value(dtype.format())).or_default().push(format!("dtype == {}", name(dtype)));
@@ -21,7 +21,7 @@ fn column(function: &str, value: impl Fn(&Format) -> u64) -> String {
     format!("constexpr u32 {function}(DType dtype) {{\n{lines}    return 0;\n}}\n\n")
 }
 
-fn dispatch(function: &str, includes: impl Fn(&Format) -> bool) -> String {
+fn dispatch(function: &str, includes: impl Fn(&Encoding) -> bool) -> String {
     let names = Vec::from_iter(DType::ALL.iter().filter(|d| includes(d.format())).map(name));
     let (last, others) = names.split_last().unwrap();
     let line = |name| format!("    if (dtype == {name}) return use(Codec<{name}>{{}});\n");
@@ -39,9 +39,9 @@ fn header() -> String {
          // clang-format off\n#pragma once\n\n#include \"types.h\"\n\nnamespace kvrope {\n\n",
         &format!("enum : DType {{ {names}, ABSENT }};\n\n"),
         &column("block_len", |format| format.len),
-        &column("block_bytes", Format::block_bytes),
+        &column("block_bytes", Encoding::block_bytes),
         &column("code_bits", |format| format.bits),
-        &column("header_bytes", Format::header_bytes),
+        &column("header_bytes", Encoding::header_bytes),
         &column("takes_scale", |format| (format.scale == ScaleHome::Layout).into()),
         "// These call `use` with the dtype's codec, so a dtype without one doesn't compile.\n",
         // Elements that are wider than a word move as several words.

@@ -26,7 +26,7 @@ pub(crate) enum ScaleHome {
 
 /// One row of the table. A dtype that is stored element by element has blocks of one.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Format {
+pub(crate) struct Encoding {
     pub name: &'static str,
     pub class: Class,
     /// Elements in a block.
@@ -53,9 +53,9 @@ macro_rules! formats {
             /// Every dtype.
             pub const ALL: &'static [Self] = &[$(Self::$dtype),*];
 
-            pub(crate) const fn format(self) -> &'static Format {
+            pub(crate) const fn format(self) -> &'static Encoding {
                 use ScaleHome::*;
-                const TABLE: &[Format] = &[$(Format {
+                const TABLE: &[Encoding] = &[$(Encoding {
                     name: $name,
                     class: Class::$class,
                     len: $len,
@@ -120,7 +120,7 @@ impl ScaleHome {
     }
 }
 
-impl Format {
+impl Encoding {
     /// Bytes of a block that come before its codes.
     pub const fn header_bytes(&self) -> u64 {
         self.scale.header_bytes()

@@ -30,6 +30,8 @@ pub struct AppendKv<'t, 'm> {
     value_stages: Stages<'t, 'm>,
     allows_fewer_rows: bool,
     reserved_slot: Option<u64>,
+    /// The transforms that a [`Cache`](crate::Cache) stores K and V with, and its readers undo.
+    pub(crate) cache_hadamard: [Option<u32>; 2],
 }
 
 impl<'t, 'm> AppendKv<'t, 'm> {
@@ -53,6 +55,7 @@ impl<'t, 'm> AppendKv<'t, 'm> {
             value_stages: Stages::new(),
             allows_fewer_rows: false,
             reserved_slot: None,
+            cache_hadamard: [None; 2],
         }
     }
 
@@ -152,7 +155,22 @@ impl<'t, 'm> AppendKv<'t, 'm> {
     ) -> Result<Option<Lane>> {
         let Some((v, v_cache)) = self.values else { return Ok(None) };
         let (v, cache) = memory.add_values((Role::V, v, Accepts::Floats), v_cache, keys)?;
-        Ok(Some(Lane { cache: Some(cache), ..memory.lane(v, self.value_stages)? }))
+        Ok(Some(Lane {
+            cache: Some(cache),
+            ..memory.lane(v, self.value_stages.then(self.cache_hadamard[1]))?
+        }))
+    }
+
+    /// Refuses what a cache's own transform would silently leave transformed, or transform twice.
+    fn check_transforms(&self) -> Result<()> {
+        let stages = [&self.query_stages, &self.key_stages, &self.value_stages];
+        let first = match self.cache_hadamard {
+            [None, None] => return Ok(()),
+            [Some(_), _] if self.k_out.is_some() => "k_out",
+            _ if stages.iter().any(|stages| stages.has_hadamard()) => "hadamard",
+            _ => return Ok(()),
+        };
+        Err(Error::Conflict { first, second: "format.hadamard" })
     }
 
     /// Refuses an argument that lacks the one it is about.
@@ -183,6 +201,7 @@ impl<'t, 'm> AppendKv<'t, 'm> {
 impl<'m> Validate<'m> for AppendKv<'_, 'm> {
     fn validate(&self, device: &Device) -> Result<Call<'_, 'm>> {
         self.check_companions()?;
+        self.check_transforms()?;
         let mut memory = Memory::default();
         let k = memory.add_heads(Role::K, self.k, Accepts::Floats)?;
         let cache = memory.add_cache(Role::KCache, self.k_cache, &k)?;
@@ -190,7 +209,7 @@ impl<'m> Validate<'m> for AppendKv<'_, 'm> {
             rotates: self.rope.is_some(),
             out: self.k_out.map(|out| memory.add_out(Role::KOut, out, &k)).transpose()?,
             cache: Some(cache),
-            ..memory.lane(k, self.key_stages)?
+            ..memory.lane(k, self.key_stages.then(self.cache_hadamard[0]))?
         });
         heads.lanes.extend(self.value_lane(&mut memory, (&k, &cache))?);
         heads.lanes.extend(self.query_lane(&mut memory, &k)?);

@@ -96,6 +96,15 @@ impl<'t, 'm> Stages<'t, 'm> {
         Self { hadamard: Some(n), ..self }
     }
 
+    /// Ends with a cache's own transform, if it has one.
+    pub(super) fn then(self, hadamard: Option<u32>) -> Self {
+        Self { hadamard: hadamard.or(self.hadamard), ..self }
+    }
+
+    pub(super) fn has_hadamard(&self) -> bool {
+        self.hadamard.is_some()
+    }
+
     pub(super) fn scales_by_position(&self) -> bool {
         self.boost.is_some()
     }

@@ -3,7 +3,6 @@
 mod buffer;
 mod layout;
 pub(crate) mod overlap;
-mod preset;
 mod scales;
 
 use std::sync::Arc;
@@ -11,7 +10,6 @@ use std::sync::Arc;
 pub use buffer::Buffer;
 pub(crate) use buffer::{Storage, zeroed_vec};
 pub use layout::Layout;
-pub use preset::{Caches, Preset};
 use scales::{Change, Scaling};
 
 use crate::DType;
@@ -82,6 +80,11 @@ impl<'m> Tensor<'m> {
     /// See [`Layout::with_scale`].
     pub fn with_scale(&self, scale: f32) -> Result<Self> {
         Ok(Self { layout: self.layout.with_scale(scale)?, ..self.clone() })
+    }
+
+    /// The bytes of its elements, without the gaps between them.
+    pub(crate) fn dense_bytes(&self) -> u64 {
+        self.dtype().blocks(self.layout.len()).saturating_mul(self.dtype().block_bytes())
     }
 
     /// The first element's address, in the terms of [`Buffer::address`].

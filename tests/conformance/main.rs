@@ -7,6 +7,7 @@ mod common;
 
 mod accuracy;
 mod arithmetic;
+mod cache;
 mod cli;
 mod conversions;
 mod handles;

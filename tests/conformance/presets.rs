@@ -173,6 +173,8 @@ fn a_preset_refuses_what_is_not_its_format() -> Result<()> {
     let message = |result: Result<()>| result.unwrap_err().to_string();
     assert!(message(DeepSeekV32.page_bytes(16, 1, 512).map(drop)).contains("576"));
     assert!(message(MxFp4.page_bytes(16, 1, 80).map(drop)).contains("multiple of 32"));
+    assert!(message(MxFp4.page_bytes(1, 1, 96).map(drop)).contains("even"));
+    MxFp4.caches(&cpu.zeros(DType::U8, &[3, MxFp4.page_bytes(2, 1, 96)?])?, 2, 1, 96)?;
     let short = cpu.zeros(DType::U8, &[2, 16 * 132 - 4])?;
     assert!(message(DeepSeekIndexer.caches(&short, 16, 1, 128).map(drop)).contains("2112"));
     let codes = cpu.zeros(DType::E2M1, &[3, 64])?;

@@ -1,6 +1,6 @@
 //! Python's `Format`: what the bytes of a cache stand for.
 
-use kvrope::{Caches, DType, MAX_HEAD_SIZE, Preset, Quantiser, Tensor};
+use kvrope::{DType, MAX_HEAD_SIZE, Preset, Quantiser, Tensor};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use serde::Deserialize;
@@ -98,6 +98,12 @@ pub fn storage(spec: &str, head_size: u64) -> PyResult<(&'static str, u64)> {
     }
 }
 
+#[derive(Clone)]
+pub struct Caches<'m> {
+    pub k: Tensor<'m>,
+    pub v: Option<Tensor<'m>>,
+}
+
 /// The names of the arguments that make up one encoded operand.
 #[derive(Clone, Copy)]
 pub struct Encoded {
@@ -178,5 +184,8 @@ fn pages(name: &str, preset: Preset, bytes: &Tensor<'static>) -> PyResult<Caches
     })?;
     let page_bytes = page_size.saturating_mul(heads).saturating_mul(entry);
     let rows = bytes.reshape(&[pages, page_bytes]).or_blame(name)?;
-    preset.caches(&rows, page_size, heads, *head_size).or_blame(name)
+    preset
+        .caches(&rows, page_size, heads, *head_size)
+        .map(|c| Caches { k: c.k, v: c.v })
+        .or_blame(name)
 }

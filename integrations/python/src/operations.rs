@@ -1,14 +1,12 @@
 //! The package's own operations.
 
-use kvrope::{
-    AppendKv, ApplyRope, Caches, DType, Layout, MoveKv, ReadKv, RopeTable, Shift, Tensor,
-};
+use kvrope::{AppendKv, ApplyRope, DType, Layout, MoveKv, ReadKv, RopeTable, Shift, Tensor};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::call::Call;
 use crate::error::{Names, OrRaise, refuse};
-use crate::format::Encoded;
+use crate::format::{Caches, Encoded};
 use crate::settings::with;
 
 const K_CACHE: Encoded =

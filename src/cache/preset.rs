@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use super::Cache;
 use crate::error::{Error, Result, parse_name};
 use crate::{DType, Layout, MAX_HEAD_SIZE, Quantiser, Tensor};
 
@@ -12,16 +13,16 @@ const ROTARY: u64 = 64;
 /// An engine's cache format: codes, dynamic scales, their arithmetic, and the layout of a page.
 ///
 /// ```
-/// use kvrope::{AppendKv, DType, Device, Preset};
+/// use kvrope::{DType, Device, Preset};
 ///
 /// let (device, preset) = (Device::cpu(), Preset::MxFp4);
 /// let (pages, page_size, heads, head_size) = (4, 16, 1, 32);
 /// let bytes = device.zeros(DType::U8, &[pages, preset.page_bytes(page_size, heads, head_size)?])?;
-/// let caches = preset.caches(&bytes, page_size, heads, head_size)?;
+/// let cache = preset.caches(&bytes, page_size, heads, head_size)?;
 ///
 /// let (k, rows) = (device.tensor(&[0.75_f32; 32], &[1, 1, 32])?, device.tensor(&[0], &[1])?);
-/// device.run(&AppendKv::new(&k, &caches.k, &rows))?;
-/// assert_eq!(caches.k.to_vec::<f32>()?[..32], [0.75; 32]);
+/// device.run(&cache.append(&k, &k, &rows)?)?;
+/// assert_eq!(cache.k.to_vec::<f32>()?[..32], [0.75; 32]);
 /// # Ok::<(), kvrope::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -43,15 +44,6 @@ pub enum Preset {
     MxFp4,
     /// e2m1 with an e4m3 for each 16, as in FlashInfer. [`Tensor::with_scale`] sets the global scale.
     NvFp4,
-}
-
-/// The views of a [`Preset`]'s pages, each `[pages, page_size, H, D]`.
-#[derive(Clone, Debug)]
-pub struct Caches<'m> {
-    /// The keys. In DeepSeek's entries they are the last 64 elements, which are rotated.
-    pub k: Tensor<'m>,
-    /// The values, or the rest of DeepSeek's entry. An indexer has none.
-    pub v: Option<Tensor<'m>>,
 }
 
 /// Where a view lies in a page, in bytes.
@@ -132,6 +124,12 @@ impl Preset {
         self.row().4
     }
 
+    /// Whether its keys span two dtypes, so that a [`Cache`]'s `v` is the front of the head whose end
+    /// is its `k`.
+    pub const fn splits_keys(self) -> bool {
+        matches!(self, Self::DeepSeekV32 | Self::DeepSeekV4)
+    }
+
     /// Joins codes and scales that lie anywhere, as where an engine keeps them in two tensors.
     pub fn scaled<'m>(self, codes: &Tensor<'m>, scales: &Tensor<'m>) -> Result<Tensor<'m>> {
         let parts = [("codes", codes, self.codes()), ("scales", scales, self.scales())];
@@ -153,15 +151,15 @@ impl Preset {
         Ok(self.page(page_size, heads, head_size)?.bytes)
     }
 
-    /// Views `bytes` as caches. It is `u8`, with a row of [`page_bytes`](Self::page_bytes) or more
-    /// adjacent bytes for each page.
+    /// Views an engine's pages as a cache. `bytes` is `u8`, with a row of
+    /// [`page_bytes`](Self::page_bytes) or more adjacent bytes for each page.
     pub fn caches<'m>(
         self,
         bytes: &Tensor<'m>,
         page_size: u64,
         heads: u64,
         head_size: u64,
-    ) -> Result<Caches<'m>> {
+    ) -> Result<Cache<'m>> {
         let page = self.page(page_size, heads, head_size)?;
         if bytes.dtype() != DType::U8 {
             return Err(Error::dtype("bytes", bytes.dtype(), [DType::U8]));
@@ -188,7 +186,7 @@ impl Preset {
                 &view(self.scales(), width / self.group(width), scales)?,
             ),
         };
-        Ok(Caches { k: cache(page.k)?, v: page.v.map(cache).transpose()? })
+        Ok(Cache { k: cache(page.k)?, v: page.v.map(cache).transpose()?, formats: self.into() })
     }
 
     fn page(self, page_size: u64, heads: u64, head_size: u64) -> Result<Page> {
@@ -227,6 +225,11 @@ impl Preset {
                 (2 * entry, apart(0), Some(apart(entries * entry)))
             }
         };
+        if v.is_some_and(|v| !v.codes.offset.is_multiple_of(self.codes().alignment())) {
+            let expected =
+                format!("even, for the values of {self} to be aligned at this head size");
+            return Err(Error::parameter("page_size × heads", entries as f64, expected));
+        }
         Ok(Page { bytes: entries * slot_bytes, k, v })
     }
 
@@ -237,16 +240,26 @@ impl Preset {
             Self::DeepSeekV4 => Some(512),
             _ => None,
         };
-        // Scales that lie behind a head's codes are aligned only if those fill whole words.
-        let unit = self.row().3.unwrap_or(4).max(self.codes().block_len());
-        let expected = match only {
-            Some(only) if head_size == only => return Ok(only - ROTARY),
-            Some(only) => format!("{only} in {self}"),
-            None if (1..=MAX_HEAD_SIZE).contains(&head_size) && head_size.is_multiple_of(unit) => {
-                return Ok(head_size);
+        match only {
+            Some(only) if head_size == only => Ok(only - ROTARY),
+            Some(only) => {
+                Err(Error::parameter("head_size", head_size as f64, format!("{only} in {self}")))
             }
-            None => format!("a positive multiple of {unit} in {self}, up to {MAX_HEAD_SIZE}"),
-        };
+            None => {
+                // Scales that lie behind a head's codes are aligned only if those fill whole words.
+                self.require_groups(head_size, self.row().3.unwrap_or(4))?;
+                Ok(head_size)
+            }
+        }
+    }
+
+    /// Refuses a head that isn't whole blocks and whole groups of `group`.
+    pub(super) fn require_groups(self, head_size: u64, group: u64) -> Result<()> {
+        let unit = group.max(self.codes().block_len());
+        if (1..=MAX_HEAD_SIZE).contains(&head_size) && head_size.is_multiple_of(unit) {
+            return Ok(());
+        }
+        let expected = format!("a positive multiple of {unit} in {self}, up to {MAX_HEAD_SIZE}");
         Err(Error::parameter("head_size", head_size as f64, expected))
     }
 }

@@ -1,0 +1,221 @@
+//! What a cache's bytes mean.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::Preset;
+use crate::error::{Error, Result, parse_name};
+use crate::{DType, Layout, Quantiser, Tensor};
+
+/// How keys or values are stored: a dtype or a [`Preset`], its scale and its transform.
+///
+/// A [`DType`] and a [`Preset`] convert into one. It is parsed from their names, to which
+/// `+scale=0.125` and `+hadamard=64` add those settings, and it prints the same way.
+///
+/// ```
+/// use kvrope::{DType, Format};
+///
+/// assert_eq!("q4_0+hadamard=64".parse(), Ok(Format::new(DType::Q4_0).hadamard(64)));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[must_use]
+#[non_exhaustive]
+pub struct Format {
+    /// The dtype of the codes.
+    pub dtype: DType,
+    /// The engine's format whose dynamic scales go with the codes.
+    pub preset: Option<Preset>,
+    /// A constant that multiplies fp8, `i8` and `e2m1` codes.
+    pub scale: f32,
+    /// The arithmetic that decides those codes. It is no part of the name.
+    pub quantiser: Quantiser,
+    /// The length of the runs that a Hadamard transform mixes before they are stored.
+    pub hadamard: Option<u32>,
+}
+
+impl Format {
+    /// A float, fp8, `i8`, `e2m1` or a block type.
+    pub const fn new(dtype: DType) -> Self {
+        Self { dtype, preset: None, scale: 1.0, quantiser: Quantiser::new(), hadamard: None }
+    }
+
+    /// The codes, the dynamic scales and the arithmetic of an engine's format.
+    pub const fn preset(preset: Preset) -> Self {
+        Self { preset: Some(preset), quantiser: preset.quantiser(), ..Self::new(preset.codes()) }
+    }
+
+    /// Every cache type and every preset, with no further settings.
+    pub fn all() -> impl Iterator<Item = Self> {
+        let dtypes = DType::ALL.iter().copied().filter(|dtype| dtype.is_cache_type());
+        dtypes.map(Self::new).chain(Preset::ALL.iter().copied().map(Self::preset))
+    }
+
+    /// Sets the constant [`scale`](#structfield.scale).
+    pub const fn scale(self, scale: f32) -> Self {
+        Self { scale, ..self }
+    }
+
+    /// Sets the [`quantiser`](#structfield.quantiser).
+    pub const fn quantiser(self, quantiser: Quantiser) -> Self {
+        Self { quantiser, ..self }
+    }
+
+    /// Stores each run of `n` elements after a [Hadamard transform](crate::Stages::hadamard), which
+    /// spreads an outlier over its block. Whatever reads the cache undoes it.
+    pub const fn hadamard(self, n: u32) -> Self {
+        Self { hadamard: Some(n), ..self }
+    }
+
+    /// The name of its dtype or preset.
+    pub const fn name(self) -> &'static str {
+        match self.preset {
+            Some(preset) => preset.name(),
+            None => self.dtype.name(),
+        }
+    }
+
+    /// The format that a model gets whose user has only named this one.
+    ///
+    /// It refuses `i8` and `e2m1` without a scale, whose range is too small for a model.
+    pub fn for_model(self) -> Result<Self> {
+        let preset = match self.dtype {
+            _ if self.preset.is_some() || self.scale != 1.0 => return Ok(self),
+            DType::I8 => Preset::Int8PerHead,
+            DType::E2M1 => Preset::NvFp4,
+            _ => return Ok(self),
+        };
+        let expected = format!("the preset {preset}, or have a scale, to keep a model's answers");
+        Err(Error::DType { operand: "format", found: self.dtype, expected })
+    }
+
+    /// The dense layouts of the codes of heads of `shape`, and of a preset's scales.
+    pub(super) fn layouts(self, shape: [u64; 4]) -> Result<impl Iterator<Item = Layout>> {
+        if !self.dtype.is_cache_type() {
+            let cache_types = DType::ALL.iter().copied().filter(|dtype| dtype.is_cache_type());
+            return Err(Error::dtype("format", self.dtype, cache_types));
+        }
+        let [a, b, c, width] = shape;
+        let scales = self.preset.map(|preset| {
+            preset.require_groups(width, preset.group(width))?;
+            Layout::contiguous(preset.scales(), &[a, b, c, width / preset.group(width)])
+        });
+        let scales = scales.transpose()?;
+        let codes = Layout::contiguous(self.dtype, &shape)?.with_scale(self.scale)?;
+        Ok([codes].into_iter().chain(scales))
+    }
+
+    /// Gives `codes` the scale and the arithmetic that this format sets, and leaves them any other.
+    pub(super) fn apply<'m>(self, operand: &'static str, codes: Tensor<'m>) -> Result<Tensor<'m>> {
+        if codes.dtype() == DType::Bf16 && self.preset.is_some_and(Preset::splits_keys) {
+            return Ok(codes);
+        }
+        if codes.dtype() != self.dtype {
+            return Err(Error::dtype(operand, codes.dtype(), [self.dtype]));
+        }
+        let mut codes = if self.scale == 1.0 { codes } else { codes.with_scale(self.scale)? };
+        if let Some(preset) = self.preset {
+            let missing = Error::Missing { given: preset.name(), missing: "scales" };
+            codes = preset.scaled(&codes, codes.scales().ok_or(missing)?)?;
+        }
+        let is_set = self.preset.is_some() || self.quantiser != Quantiser::new();
+        if is_set && self.quantiser != codes.quantiser() {
+            codes = codes.with_quantiser(self.quantiser)?;
+        }
+        Ok(codes)
+    }
+
+    /// Adds a setting such as `scale=0.5`.
+    fn with_setting(self, setting: &str) -> Option<Self> {
+        match setting.split_once('=')? {
+            ("scale", scale) => Some(self.scale(scale.parse().ok()?)),
+            ("hadamard", n) => Some(self.hadamard(n.parse().ok()?)),
+            _ => None,
+        }
+    }
+}
+
+impl From<DType> for Format {
+    fn from(dtype: DType) -> Self {
+        Self::new(dtype)
+    }
+}
+
+impl From<Preset> for Format {
+    fn from(preset: Preset) -> Self {
+        Self::preset(preset)
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())?;
+        if self.scale != 1.0 {
+            write!(f, "+scale={}", self.scale)?;
+        }
+        self.hadamard.map_or(Ok(()), |n| write!(f, "+hadamard={n}"))
+    }
+}
+
+impl FromStr for Format {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let mut parts = text.split('+');
+        let named = parse_name("format", &Vec::from_iter(Self::all()), parts.next().unwrap_or(""))?;
+        parts.try_fold(named, |format, setting| {
+            format.with_setting(setting).ok_or_else(|| Error::UnknownName {
+                what: "setting of a format",
+                name: setting.into(),
+                known: "scale=NUMBER, hadamard=LENGTH".into(),
+            })
+        })
+    }
+}
+
+/// The formats of a cache's keys and values.
+///
+/// One format converts into the same for both, and a pair into one for each. As text they are
+/// `q8_0`, or `q8_0/q4_0` with the keys' first.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Formats {
+    /// That of the keys.
+    pub keys: Format,
+    /// That of the values.
+    pub values: Format,
+}
+
+impl Formats {
+    /// [`Format::for_model`], for both.
+    pub fn for_model(self) -> Result<Self> {
+        Ok(Self { keys: self.keys.for_model()?, values: self.values.for_model()? })
+    }
+}
+
+impl<F: Into<Format>> From<F> for Formats {
+    fn from(format: F) -> Self {
+        let format = format.into();
+        Self { keys: format, values: format }
+    }
+}
+
+impl<K: Into<Format>, V: Into<Format>> From<(K, V)> for Formats {
+    fn from((keys, values): (K, V)) -> Self {
+        Self { keys: keys.into(), values: values.into() }
+    }
+}
+
+impl fmt::Display for Formats {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { keys, values } = self;
+        if keys == values { write!(f, "{keys}") } else { write!(f, "{keys}/{values}") }
+    }
+}
+
+impl FromStr for Formats {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (keys, values) = text.split_once('/').unwrap_or((text, text));
+        Ok(Self { keys: keys.parse()?, values: values.parse()? })
+    }
+}

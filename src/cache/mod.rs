@@ -1,0 +1,153 @@
+//! A layer's keys and values, which know how they are stored.
+//!
+//! The operations take bare tensors. A [`Cache`] fills in those and their transform, and leaves the
+//! rest of each call to its caller.
+
+mod format;
+mod layout;
+mod moves;
+mod preset;
+
+pub use format::{Format, Formats};
+pub use layout::CacheLayout;
+pub use moves::Moves;
+pub use preset::Preset;
+
+use crate::error::{Error, Result};
+use crate::{AppendKv, Attend, Device, ReadKv, RopeTable, Shift, Tensor};
+
+/// One layer's keys and values, with their formats, scales and paging. Clones share the memory.
+///
+/// Its methods give ordinary operations, to which the caller adds a rotation, lengths and so on, and
+/// which a [`Device`] then runs or prepares. Queries, keys and values go in and come out as the model
+/// has them, whatever the format's transform is.
+///
+/// ```
+/// use kvrope::{Cache, DType, Device, Format};
+///
+/// let device = Device::cpu();
+/// let cache = Cache::zeros(&device, Format::new(DType::Q8_0).hadamard(64), [8, 16, 1, 64])?;
+/// let (heads, slots) = (device.tensor(&[0.5_f32; 64], &[1, 1, 64])?, device.tensor(&[70], &[1])?);
+/// device.run(&cache.append(&heads, &heads, &slots)?)?;
+///
+/// let k = device.zeros(DType::F32, &[1, 1, 64])?;
+/// device.run(&cache.read_slots(&slots, &k, None)?)?;
+/// assert!(k.to_vec::<f32>()?.iter().all(|value| (value - 0.5).abs() < 0.01));
+/// # Ok::<(), kvrope::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Cache<'m> {
+    /// The keys as they are stored, with their scales: `[pages, page_size, H, D]` or `[R, H, D]`.
+    /// Of DeepSeek's entries, these are the last 64 elements, which are rotated.
+    pub k: Tensor<'m>,
+    /// The values likewise, or the latent in front of DeepSeek's 64 elements. An indexer has none.
+    pub v: Option<Tensor<'m>>,
+    formats: Formats,
+}
+
+impl Cache<'static> {
+    /// Allocates keys and values of `[pages, page_size, H, D]`. [`CacheLayout`] has other shapes.
+    pub fn zeros(device: &Device, formats: impl Into<Formats>, shape: [u64; 4]) -> Result<Self> {
+        CacheLayout::new(formats, shape).zeros(device)
+    }
+}
+
+impl<'m> Cache<'m> {
+    /// Lays a cache over an engine's own tensors, on any strides. A preset's codes must come
+    /// [with their scales](Tensor::with_dynamic_scales), and [`Preset::caches`] views whole pages.
+    ///
+    /// The tensors get the scale and the arithmetic that the formats set, and keep any other.
+    pub fn over(
+        formats: impl Into<Formats>,
+        k: Tensor<'m>,
+        v: impl Into<Option<Tensor<'m>>>,
+    ) -> Result<Self> {
+        let formats = formats.into();
+        let k = formats.keys.apply("k_cache", k)?;
+        let v = v.into().map(|v| formats.values.apply("v_cache", v)).transpose()?;
+        Ok(Self { k, v, formats })
+    }
+
+    /// How its keys and values are stored.
+    pub fn formats(&self) -> Formats {
+        self.formats
+    }
+
+    /// The device that holds it.
+    pub fn device(&self) -> &Device {
+        self.k.buffer().device()
+    }
+
+    /// The bytes that its codes and scales take.
+    pub fn nbytes(&self) -> u64 {
+        let codes = [&self.k].into_iter().chain(&self.v);
+        let tensors = codes.flat_map(|codes| [codes].into_iter().chain(codes.scales()));
+        tensors.map(Tensor::dense_bytes).fold(0, u64::saturating_add)
+    }
+
+    /// Stores `k` and `v` in `slots`, as [`AppendKv::new`] does. `v` may be `None`.
+    pub fn append<'t>(
+        &'t self,
+        k: &'t Tensor<'m>,
+        v: impl Into<Option<&'t Tensor<'m>>>,
+        slots: &'t Tensor<'m>,
+    ) -> Result<AppendKv<'t, 'm>> {
+        let mut call = AppendKv::new(k, &self.k, slots);
+        call.cache_hadamard = [self.formats.keys.hadamard, self.formats.values.hadamard];
+        match v.into() {
+            Some(v) => Ok(call.values(v, self.values("v")?)),
+            None => Ok(call),
+        }
+    }
+
+    /// Attention of `q` over the cache, as in [`Attend::new`].
+    pub fn attend<'t>(&'t self, q: &'t Tensor<'m>, out: &'t Tensor<'m>) -> Result<Attend<'t, 'm>> {
+        let Formats { keys, values } = self.formats;
+        if let Some(preset) = keys.preset.filter(|preset| preset.splits_keys()) {
+            return Err(Error::Conflict { first: preset.name(), second: "attend" });
+        }
+        let call = Attend::new(q, &self.k, self.values("attend")?, out);
+        Ok(Attend { key_hadamard: keys.hadamard, value_hadamard: values.hadamard, ..call })
+    }
+
+    /// Gathers and decodes `slots`, as [`ReadKv::by_rows`] does. `v_out` may be `None`.
+    pub fn read_slots<'t>(
+        &'t self,
+        slots: &'t Tensor<'m>,
+        k_out: &'t Tensor<'m>,
+        v_out: impl Into<Option<&'t Tensor<'m>>>,
+    ) -> Result<ReadKv<'t, 'm>> {
+        self.read(ReadKv::by_rows(&self.k, slots, k_out), v_out.into())
+    }
+
+    /// [`read_slots`](Self::read_slots) by a page table, as in [`ReadKv::by_pages`].
+    pub fn read_pages<'t>(
+        &'t self,
+        pages: &'t Tensor<'m>,
+        k_out: &'t Tensor<'m>,
+        v_out: impl Into<Option<&'t Tensor<'m>>>,
+    ) -> Result<ReadKv<'t, 'm>> {
+        self.read(ReadKv::by_pages(&self.k, pages, k_out), v_out.into())
+    }
+
+    /// Moves the keys to other positions, as [`Shift::new`] does.
+    pub fn shift<'t>(&'t self, deltas: &'t Tensor<'m>, rope: &'t RopeTable) -> Shift<'t, 'm> {
+        let call = Shift::new(&self.k, deltas, rope);
+        self.formats.keys.hadamard.map_or(call, |n| call.hadamard(n))
+    }
+
+    fn read<'t>(
+        &'t self,
+        call: ReadKv<'t, 'm>,
+        v_out: Option<&'t Tensor<'m>>,
+    ) -> Result<ReadKv<'t, 'm>> {
+        let call = self.formats.keys.hadamard.map_or(call, |n| call.key_hadamard(n));
+        let Some(v_out) = v_out else { return Ok(call) };
+        let call = call.values(self.values("v_out")?, v_out);
+        Ok(self.formats.values.hadamard.map_or(call, |n| call.value_hadamard(n)))
+    }
+
+    fn values(&self, given: &'static str) -> Result<&Tensor<'m>> {
+        self.v.as_ref().ok_or(Error::Missing { given, missing: "v_cache" })
+    }
+}
