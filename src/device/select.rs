@@ -1,5 +1,7 @@
 //! Finding, choosing and opening devices.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::{Backend, Device, DeviceInfo, DeviceKind, Survey, Unavailable};
 use crate::backend;
 use crate::error::{Error, Result};
@@ -57,6 +59,12 @@ impl Survey {
 }
 
 impl Device {
+    /// Sets how many threads share a large call on the CPU, for the whole process. 0, the default,
+    /// is rayon's global pool. A call that is made inside a rayon pool always stays in that one.
+    pub fn set_cpu_threads(threads: usize) {
+        backend::cpu::threads::THREADS.store(threads, Relaxed);
+    }
+
     /// Lists every device of every back end, and why a back end has none.
     pub async fn survey_async() -> Survey {
         Survey::of(Backend::ALL).await

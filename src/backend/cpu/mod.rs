@@ -26,7 +26,7 @@ mod kernels;
 mod piece;
 #[cfg(all(test, feature = "conformance"))]
 mod tests;
-pub(super) mod threads;
+pub(crate) mod threads;
 mod tile;
 
 use std::ops::Range;

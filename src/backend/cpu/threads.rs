@@ -1,6 +1,10 @@
-//! Sharing a job among the threads of rayon's current pool.
+//! Sharing a job among the threads of a rayon pool.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
 /// A caller outside the pool has to wake it and be woken again, which only this many parts repay.
 const LEAST_PARTS_FROM_OUTSIDE: u64 = 64;
@@ -31,20 +35,49 @@ impl Sharing {
         if bytes < 2 * self.least_part {
             return work(0..units);
         }
-        halve(0..units, self.parts(bytes).min(units), work);
+        share(units, bytes / self.least_part, work);
     }
+}
 
-    fn parts(self, bytes: u64) -> u64 {
-        let most = bytes / self.least_part;
-        // Asking for the number of threads starts the global pool, so that comes last.
-        if most < LEAST_PARTS_FROM_OUTSIDE && rayon_core::current_thread_index().is_none() {
-            return 1;
-        }
-        match rayon_core::current_num_threads() as u64 {
-            1 => 1,
-            threads => most.min(threads * PARTS_A_THREAD),
-        }
+fn share(units: u64, most_parts: u64, work: Work<'_>) {
+    let in_current_pool = || match rayon_core::current_num_threads() as u64 {
+        1 => work(0..units),
+        threads => halve(0..units, most_parts.min(threads * PARTS_A_THREAD).min(units), work),
+    };
+    if rayon_core::current_thread_index().is_some() {
+        return in_current_pool();
     }
+    // Asking for the number of threads starts a pool, so that comes last.
+    let threads = THREADS.load(Relaxed);
+    if most_parts < LEAST_PARTS_FROM_OUTSIDE || threads == 1 || cfg!(target_arch = "wasm32") {
+        return work(0..units);
+    }
+    // A forked child inherits a pool without its threads, and would wait for them for ever.
+    static FIRST_PROCESS: OnceLock<u32> = OnceLock::new();
+    if threads == 0 && *FIRST_PROCESS.get_or_init(std::process::id) == std::process::id() {
+        return in_current_pool();
+    }
+    match own_pool(threads) {
+        Some(pool) => pool.install(in_current_pool),
+        None => work(0..units),
+    }
+}
+
+/// The threads for a caller that is in no pool. 0 leaves the number to rayon.
+pub(crate) static THREADS: AtomicUsize = AtomicUsize::new(0);
+
+/// This process's pool of so many threads, unless the system refuses to start them.
+fn own_pool(threads: usize) -> Option<Arc<ThreadPool>> {
+    static POOL: Mutex<Option<(u32, usize, Arc<ThreadPool>)>> = Mutex::new(None);
+    let (mut latest, process) =
+        (POOL.lock().unwrap_or_else(PoisonError::into_inner), std::process::id());
+    // Dropping a parent's pool would take locks that its threads may have held at the fork.
+    std::mem::forget(latest.take_if(|(owner, ..)| *owner != process));
+    if latest.as_ref().is_none_or(|(_, count, _)| *count != threads) {
+        let builder = ThreadPoolBuilder::new().thread_name(|index| format!("kvrope-{index}"));
+        *latest = Some((process, threads, Arc::new(builder.num_threads(threads).build().ok()?)));
+    }
+    latest.as_ref().map(|(.., pool)| Arc::clone(pool))
 }
 
 fn halve(range: Range<u64>, parts: u64, work: Work<'_>) {
