@@ -59,6 +59,8 @@ struct Queue {
     // end the process if the owner set no handler.
     std::shared_ptr<PendingError> pending;
     Staging staging = {};
+    // The row fault's word, in the host's memory.
+    u32* fault = nullptr;
 
     void wait() {
         if (!pending) return queue.wait();
@@ -154,8 +156,19 @@ KV_EXPORT const char* kvrope_adopt(const sycl::queue* queue, Description* descri
 }
 
 KV_EXPORT void kvrope_close(Queue* own) {
-    guarded([&] { own->queue.wait(); });
+    guarded([&] {
+        own->queue.wait();
+        sycl::free(own->fault, own->queue);
+    });
     delete own;
+}
+
+KV_EXPORT const char* kvrope_allocate_fault(Queue* own, u32** word) {
+    return guarded([&] {
+        *word = own->fault = sycl::malloc_host<u32>(1, own->queue);
+        if (!own->fault) throw std::runtime_error("the device can't share memory with the host");
+        *own->fault = 0;
+    });
 }
 
 KV_EXPORT sycl::queue* kvrope_queue(Queue* own) { return &own->queue; }

@@ -78,11 +78,8 @@ KV_INLINE void store_words(u64 address, Words<WORDS> words) {
 // No kernel starts early here, so there is no wait to fill.
 KV_INLINE void prefetch(u64) {}
 
-KV_INLINE void raise_flag(u64 address) {
-    using Flag = sycl::atomic_ref<u32, sycl::memory_order::relaxed, sycl::memory_scope::device,
-                                  sycl::access::address_space::global_space>;
-    Flag(*global<u32>(address)).store(1);
-}
+// The flag lies in the host's memory, where a card may have no atomics.
+KV_INLINE void raise_flag(u64 address) { *global<volatile u32>(address) = 1; }
 
 KV_INLINE float as_float(u32 bits) { return sycl::bit_cast<float>(bits); }
 KV_INLINE u32 as_bits(float value) { return sycl::bit_cast<u32>(value); }

@@ -117,7 +117,9 @@ pub(crate) trait Engine: Shared + Any {
 
     fn synchronize(&self, stream: StreamId) -> Pending<'_, ()>;
 
-    fn take_row_fault(&self) -> Pending<'_, bool>;
+    /// Takes the row fault without waiting. It covers at least the launches that a
+    /// [`read`](Self::read) or a [`synchronize`](Self::synchronize) has waited for.
+    fn take_row_fault(&self) -> bool;
 
     /// Plans `call`, to see whether it is within this back end's limits, and shows each kernel that
     /// it would launch. Operands may be placeholders.

@@ -151,15 +151,24 @@ impl Device {
         Prepared::new(self, &op.validate(self)?)
     }
 
-    /// Waits for all work launched on its own stream.
+    /// Waits for all work launched on its own stream. A pending row fault is
+    /// [`Error::RowFault`], as in every read.
     pub async fn synchronize_async(&self) -> Result<()> {
-        self.engine().synchronize(StreamId::Own).await
+        self.stream().synchronize_async().await
     }
 
-    /// Waits for all work launched on its own stream, and reads and clears the row fault: whether any call
-    /// since the last such wait skipped an index past the end.
+    /// Waits for all work launched on its own stream, and reads and clears the row fault: whether
+    /// a call has skipped an index past the end since that was last reported.
     pub async fn take_row_fault_async(&self) -> Result<bool> {
-        self.engine().take_row_fault().await
+        self.stream().take_row_fault_async().await
+    }
+
+    /// Reports and clears a row fault that has already happened, with no wait and no call to a
+    /// driver, so also during a capture. It suits an engine that does its own waiting.
+    ///
+    /// A launch that is still running is covered by a later check. On wgpu only a wait finds a fault.
+    pub fn check_row_fault(&self) -> Result<()> {
+        if self.engine().take_row_fault() { Err(Error::RowFault) } else { Ok(()) }
     }
 
     /// [`synchronize_async`](Self::synchronize_async), blocking.

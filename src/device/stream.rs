@@ -33,18 +33,17 @@ impl Stream {
         self.device.with_scratch(self.id, &call, |call, _| self.device.engine().run(self.id, call))
     }
 
-    /// Waits for all work launched on this stream so far.
+    /// Waits for all work launched on this stream so far. A pending row fault, which a launch on
+    /// any stream of the device can have raised, is [`Error::RowFault`].
     pub async fn synchronize_async(&self) -> Result<()> {
-        self.device.engine().synchronize(self.id).await
+        self.device.engine().synchronize(self.id).await?;
+        self.device.check_row_fault()
     }
 
-    /// Waits for this stream, and then [takes the row fault](Device::take_row_fault_async), which
-    /// a launch on any stream of the device can have raised.
+    /// Waits likewise, and then [takes the row fault](Device::take_row_fault_async).
     pub async fn take_row_fault_async(&self) -> Result<bool> {
-        if self.id != StreamId::Own {
-            self.synchronize_async().await?;
-        }
-        self.device.take_row_fault_async().await
+        self.device.engine().synchronize(self.id).await?;
+        Ok(self.device.engine().take_row_fault())
     }
 
     /// [`synchronize_async`](Self::synchronize_async), blocking.

@@ -11,7 +11,8 @@ use crate::{Buffer, Cpy, DType, Element, Tensor};
 const CHEAP_GAPS: u64 = 1 << 20;
 
 impl Tensor<'_> {
-    /// Reads the elements in row-major order, after all work launched so far.
+    /// Reads the elements in row-major order, after all work launched so far. A pending row fault
+    /// is [`Error::RowFault`].
     ///
     /// `T` is the tensor's own type, or `f32`, to which `i32` and every cache type decode.
     pub async fn to_vec_async<T: Element>(&self) -> Result<Vec<T>> {

@@ -55,4 +55,5 @@ codes! {
     Driver = 21 "driver",
     UnknownName = 22 "unknown_name",
     Conflict = 23 "conflict",
+    RowFault = 24 "row_fault",
 }

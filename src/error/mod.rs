@@ -91,6 +91,13 @@ pub enum Error {
     #[error("{what} is {requested}, past the limit of {limit}")]
     #[non_exhaustive]
     Limit { what: &'static str, requested: u64, limit: u64 },
+    /// An earlier launch met an index past the end, and skipped that token. All else was done, and
+    /// the device still works. Each fault is reported once.
+    #[error(
+        "an earlier call skipped a token, whose slot, page or position lies past the end of its \
+         cache or table; padding is a negative slot"
+    )]
+    RowFault,
     /// An allocation failed. The device still works.
     #[error("out of memory while allocating {bytes} bytes")]
     #[non_exhaustive]

@@ -73,10 +73,15 @@ impl Buffer<'_> {
         }
     }
 
-    /// Reads `len` bytes from `offset` on, after all work launched so far.
+    /// Reads `len` bytes from `offset` on, after all work launched so far. A pending row fault
+    /// is [`Error::RowFault`], and reading again then gives the bytes.
     pub async fn read_async(&self, offset: u64, len: u64) -> Result<Vec<u8>> {
         self.check_range(offset, len)?;
-        if len == 0 { Ok(Vec::new()) } else { self.device.engine().read(self, offset, len).await }
+        if len == 0 {
+            return Ok(Vec::new());
+        }
+        let bytes = self.device.engine().read(self, offset, len).await?;
+        self.device.check_row_fault().map(|()| bytes)
     }
 
     /// [`read_async`](Self::read_async), blocking.

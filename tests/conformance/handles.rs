@@ -58,16 +58,30 @@ fn operands_of_another_device_are_refused() -> kvrope::Result<()> {
 }
 
 #[test]
-fn the_row_fault_stays_with_its_device_until_it_is_taken() -> kvrope::Result<()> {
+fn the_row_fault_stays_with_its_device_until_one_wait_reports_it() -> kvrope::Result<()> {
     for device in common::devices() {
-        let bystander = Device::open_listed(device.info())?;
+        let bystander = Device::open(device.backend())?;
         let (src, dst) = (device.tensor(&[1.0_f32], &[1, 1])?, device.zeros(DType::F32, &[2, 1])?);
-        for row in [2, 1, -1] {
-            device.run(&SetRows::new(&src, &device.tensor(&[row], &[1])?, &dst))?;
+        let lose_a_token = || {
+            let scatter =
+                |row| device.run(&SetRows::new(&src, &device.tensor(&[row], &[1])?, &dst));
+            [2, 1, -1].into_iter().try_for_each(scatter)
+        };
+        let waits: [&dyn Fn() -> kvrope::Result<()>; 4] = [
+            &|| device.synchronize(),
+            &|| device.stream().synchronize(),
+            &|| dst.buffer().read(1, 2).map(drop),
+            &|| dst.to_vec::<f32>().map(drop),
+        ];
+        for wait in waits {
+            lose_a_token()?;
+            bystander.synchronize()?;
+            assert!(matches!(wait(), Err(Error::RowFault)), "{device:?}");
+            wait()?;
         }
+        lose_a_token()?;
+        assert!(device.take_row_fault()? && !device.take_row_fault()?, "{device:?}");
         assert_eq!(dst.to_vec::<f32>()?, [0.0, 1.0], "{device:?}");
-        let faults = [&bystander, &device, &device].map(|device| device.take_row_fault().unwrap());
-        assert_eq!(faults, [false, true, false], "{device:?}");
     }
     Ok(())
 }

@@ -100,7 +100,7 @@ fn placeholders_can_be_checked_but_not_run() -> Result<()> {
 fn error_codes_keep_their_numbers() {
     let names = "layout config region dtype shape parameter missing self_overlap overlap \
         overlap_undecided misaligned read_only wrong_device wrong_backend placeholder not_prepared \
-        limit out_of_memory unavailable device_lost driver unknown_name conflict";
+        limit out_of_memory unavailable device_lost driver unknown_name conflict row_fault";
     for (number, name) in (1..).zip(names.split(' ')) {
         let code = ErrorCode::ALL.iter().find(|code| code.name() == name);
         assert_eq!(code.map(|&code| code as i32), Some(number), "{name}");

@@ -4,7 +4,7 @@ use std::ptr::null_mut;
 use std::time::Duration;
 
 use kvrope::cudarc019::cudarc::driver::{CudaContext, sys};
-use kvrope::{Backend, DType, Device, cuda};
+use kvrope::{Backend, DType, Device, Error, cuda};
 
 use crate::{Decoder, Outcome, assert_decoded, capture_lock, common, new_stream};
 
@@ -54,6 +54,17 @@ fn a_fault_on_a_lent_stream_is_the_devices() -> Outcome {
     let stream = unsafe { cuda::borrow_stream(&device, theirs.cu_stream().cast()) }?;
     stream.run(&decoder.op())?;
     assert_eq!((stream.take_row_fault()?, device.take_row_fault()?), (true, false));
+
+    // The engine does its own waiting, and looks during its next capture.
+    stream.run(&decoder.op())?;
+    theirs.synchronize()?;
+    let _lock = capture_lock();
+    theirs.begin_capture(THIS_THREAD)?;
+    let checks = [(); 2].map(|()| device.check_row_fault());
+    stream.run(&decoder.op())?;
+    theirs.end_capture(FLAGS)?.unwrap().launch()?;
+    assert!(matches!(checks, [Err(Error::RowFault), Ok(())]), "{checks:?}");
+    assert!(matches!(stream.synchronize(), Err(Error::RowFault)), "a replay lost its fault");
     Ok(())
 }
 

@@ -67,6 +67,8 @@ enum {
     // A string names no dtype, back end or mode.
     KVROPE_ERROR_UNKNOWN_NAME = 22,
     KVROPE_ERROR_CONFLICT = 23,
+    // An earlier launch skipped an index past the end. The next wait or read says so, once.
+    KVROPE_ERROR_ROW_FAULT = 24,
 };
 
 // Why the latest failed call on this thread failed. It stays valid until the next one fails.

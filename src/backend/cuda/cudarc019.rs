@@ -42,7 +42,7 @@ pub fn adopt_stream(stream: &Arc<CudaStream>) -> Result<Device> {
     stream.context().bind_to_thread().map_err(|error| failure("cuCtxSetCurrent", error.0))?;
     // SAFETY: the owner keeps the stream and its context alive.
     let gpu = unsafe { Gpu::adopt(stream.cu_stream(), Owner::Cudarc(Arc::clone(stream))) }?;
-    Native::open(gpu).map(Device::new)
+    Ok(Device::new(Native::open(gpu)))
 }
 
 /// Lends `slice` to `device` as a read-only buffer.

@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use cudarc::driver::CudaStream;
@@ -10,6 +10,7 @@ use cudarc::driver::sys::{self, CUdevice_attribute, CUfunction, CUmodule, CUresu
 
 use super::capture::Captures;
 use super::context::Context;
+use super::fault::FaultWord;
 use super::launch::{Grid, Launcher};
 use super::nvrtc::Nvrtc;
 use super::probe::Card;
@@ -48,6 +49,7 @@ pub(super) struct Gpu {
     nvrtc: Nvrtc,
     pub launcher: Launcher,
     captures: Captures,
+    fault: FaultWord,
     resident_threads: u64,
     /// Whether memory can be allocated and freed in stream order.
     pooled: bool,
@@ -97,9 +99,9 @@ impl Gpu {
         let processors = card.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
         let threads = card.attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?;
         let (nvrtc, architecture) = (card.nvrtc()?, card.architecture()?);
+        let captures = Captures::new()?;
         let gpu = Self {
             stream: handle,
-            context,
             dependent_launch: AtomicBool::new(true),
             early_release: AtomicBool::new(false),
             info: card.describe(&nvrtc)?,
@@ -108,13 +110,16 @@ impl Gpu {
                 && card.driver_version >= FIRST_TO_CAPTURE_IT,
             nvrtc,
             launcher: Launcher::new()?,
-            captures: Captures::new()?,
             resident_threads: u64::from(processors * threads),
             pooled: card.attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0
                 && handle != PER_THREAD,
             cache: KernelCache::from_environment(),
             modules: Mutex::default(),
             owner,
+            // Nothing can fail between this and the struct that frees it.
+            fault: FaultWord::new(&context, &captures)?,
+            captures,
+            context,
         };
         gpu.probe_toolchain().map(|()| gpu)
     }
@@ -169,8 +174,12 @@ impl Driver for Gpu {
     }
 
     fn target(&self) -> Target {
-        let resident_threads = self.resident_threads;
-        Target { subgroup: WARP, resident_threads, chunk_counts: &[1, 2, 4], fault: 0 }
+        let (resident_threads, fault) = (self.resident_threads, self.fault.address);
+        Target { subgroup: WARP, resident_threads, chunk_counts: &[1, 2, 4], fault }
+    }
+
+    fn row_fault(&self) -> &AtomicU32 {
+        self.fault.get()
     }
 
     fn allocate(&self, len: u64) -> Result<u64> {
@@ -289,12 +298,14 @@ impl Drop for Gpu {
     fn drop(&mut self) {
         let Ok(_current) = self.context.enter() else { return };
         // SAFETY: the own stream is drained first, and lent ones by their owners, so no kernel of
-        // these modules runs any more. Only a stream that `open` made is destroyed.
+        // these modules runs any more or raises the fault. Only a stream that `open` made is
+        // destroyed.
         unsafe {
             sys::cuStreamSynchronize(self.stream);
             for module in self.modules.get_mut().unwrap_or_else(PoisonError::into_inner).drain(..) {
                 sys::cuModuleUnload(module);
             }
+            self.fault.free(&self.captures);
             if matches!(self.owner, Owner::This) {
                 sys::cuStreamDestroy_v2(self.stream);
             }

@@ -4,6 +4,7 @@
 mod capture;
 mod context;
 pub mod cudarc019;
+mod fault;
 mod gpu;
 mod graph;
 mod launch;
@@ -29,7 +30,7 @@ use crate::{Backend, Device, DeviceInfo};
 use gpu::Gpu;
 
 pub(crate) fn open(info: &DeviceInfo) -> Result<Arc<dyn Engine>> {
-    Native::open(Gpu::open(info.index)?)
+    Gpu::open(info.index).map(Native::open)
 }
 
 fn gpu_of(device: &Device) -> Result<&Gpu> {

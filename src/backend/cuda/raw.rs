@@ -29,7 +29,7 @@ use crate::{Buffer, Device, Stream};
 /// - While the stream is being captured, the rules of [`Graph::capture`] hold.
 pub unsafe fn adopt_stream(stream: *mut c_void) -> Result<Device> {
     // SAFETY: the caller's promise is the same.
-    Native::open(unsafe { Gpu::adopt(stream.cast(), Owner::Caller) }?).map(Device::new)
+    unsafe { Gpu::adopt(stream.cast(), Owner::Caller) }.map(Native::open).map(Device::new)
 }
 
 /// Names another `CUstream` or `cudaStream_t` of the device's context, to launch on.

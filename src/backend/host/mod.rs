@@ -86,8 +86,8 @@ impl Engine for Host {
         ready(Ok(()))
     }
 
-    fn take_row_fault(&self) -> Pending<'_, bool> {
-        ready(Ok(self.row_fault.swap(false, Relaxed)))
+    fn take_row_fault(&self) -> bool {
+        self.row_fault.swap(false, Relaxed)
     }
 
     fn run(&self, _: StreamId, call: &Call<'_, '_>) -> Result<()> {

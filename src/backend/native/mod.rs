@@ -11,6 +11,7 @@ mod tests;
 
 use std::collections::HashMap;
 use std::fmt::Display;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
@@ -35,8 +36,11 @@ pub(crate) trait Driver: Send + Sync + 'static {
 
     fn info(&self) -> &DeviceInfo;
 
-    /// The device's shape. `fault` is filled in by the caller.
     fn target(&self) -> Target;
+
+    /// The word that kernels know as [`Target::fault`]. It lies in the host's memory, so looking at
+    /// it takes no copy and no wait, and doesn't disturb a capture.
+    fn row_fault(&self) -> &AtomicU32;
 
     /// `len` zeroed bytes, at least one, aligned to 16.
     fn allocate(&self, len: u64) -> Result<u64>;
@@ -78,19 +82,12 @@ pub(crate) trait Driver: Send + Sync + 'static {
 pub(crate) struct Native<D: Driver> {
     pub driver: Arc<D>,
     target: Target,
-    fault: Allocation<D>,
     functions: Mutex<HashMap<Kernel, D::Function>>,
 }
 
 struct Allocation<D: Driver> {
     driver: Arc<D>,
     address: u64,
-}
-
-impl<D: Driver> Allocation<D> {
-    fn new(driver: &Arc<D>, len: u64) -> Result<Self> {
-        Ok(Self { address: driver.allocate(len.max(1))?, driver: Arc::clone(driver) })
-    }
 }
 
 impl<D: Driver> Drop for Allocation<D> {
@@ -100,13 +97,15 @@ impl<D: Driver> Drop for Allocation<D> {
 }
 
 impl<D: Driver> Native<D> {
-    pub fn open(driver: D) -> Result<Arc<dyn Engine>> {
-        let driver = Arc::new(driver);
-        let fault = Allocation::new(&driver, 4)?;
-        // The word must be clear before a launch on another stream can raise it.
-        driver.synchronize(StreamId::Own)?;
-        let target = Target { fault: fault.address, ..driver.target() };
-        Ok(Arc::new(Self { driver, target, fault, functions: Mutex::default() }))
+    pub fn open(driver: D) -> Arc<dyn Engine> {
+        let (target, driver) = (driver.target(), Arc::new(driver));
+        Arc::new(Self { driver, target, functions: Mutex::default() })
+    }
+
+    /// Frees `address` when the storage is dropped.
+    fn own(&self, address: u64) -> (u64, Storage<'static>) {
+        let allocation = Allocation { driver: Arc::clone(&self.driver), address };
+        (address, Storage::Pointer(Some(Arc::new(allocation))))
     }
 
     fn functions(&self) -> MutexGuard<'_, HashMap<Kernel, D::Function>> {
@@ -136,16 +135,6 @@ impl<D: Driver> Native<D> {
             }
         });
     }
-
-    fn read_and_clear_fault(&self) -> Result<bool> {
-        let mut word = [0; 4];
-        self.driver.read(self.fault.address, &mut word)?;
-        let raised = word != [0; 4];
-        if raised {
-            self.driver.write(self.fault.address, &[0; 4])?;
-        }
-        Ok(raised)
-    }
 }
 
 impl<D: Driver> Engine for Native<D> {
@@ -154,13 +143,11 @@ impl<D: Driver> Engine for Native<D> {
     }
 
     fn allocate(&self, len: u64) -> Result<(u64, Storage<'static>)> {
-        let allocation = Allocation::new(&self.driver, len)?;
-        Ok((allocation.address, Storage::Pointer(Some(Arc::new(allocation)))))
+        self.driver.allocate(len.max(1)).map(|address| self.own(address))
     }
 
     fn allocate_scratch(&self, len: u64) -> Result<(u64, Storage<'static>)> {
-        let (address, driver) = (self.driver.allocate_scratch(len)?, Arc::clone(&self.driver));
-        Ok((address, Storage::Pointer(Some(Arc::new(Allocation { driver, address })))))
+        self.driver.allocate_scratch(len).map(|address| self.own(address))
     }
 
     fn expected_timelines(&self) -> usize {
@@ -194,8 +181,8 @@ impl<D: Driver> Engine for Native<D> {
         ready(self.driver.synchronize(stream))
     }
 
-    fn take_row_fault(&self) -> Pending<'_, bool> {
-        ready(self.read_and_clear_fault())
+    fn take_row_fault(&self) -> bool {
+        self.driver.row_fault().swap(0, Relaxed) != 0
     }
 
     fn check(&self, call: &Call<'_, '_>, show: &mut dyn FnMut(&dyn Display)) -> Result<()> {

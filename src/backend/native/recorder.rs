@@ -1,5 +1,6 @@
 //! A driver with no device behind it, which notes what it is asked to do.
 
+use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use pollster::block_on;
@@ -25,6 +26,7 @@ pub(crate) struct Recorder {
     info: DeviceInfo,
     next_address: Mutex<u64>,
     events: Mutex<Vec<Event>>,
+    row_fault: AtomicU32,
 }
 
 impl Recorder {
@@ -33,8 +35,8 @@ impl Recorder {
         let info =
             DeviceInfo { backend: Backend::Cuda, ..crate::Device::reference().info().clone() };
         let events = Mutex::new(Vec::with_capacity(1024));
-        let engine = Native::open(Self { info, next_address: Mutex::new(256), events });
-        let device = Device::new(engine.unwrap());
+        let (next_address, row_fault) = (Mutex::new(256), AtomicU32::new(0));
+        let device = Device::new(Native::open(Self { info, next_address, events, row_fault }));
         let recorder = Arc::clone(&device.engine_as::<Native<Self>>(Backend::Cuda).unwrap().driver);
         (device, recorder)
     }
@@ -80,6 +82,10 @@ impl Driver for Recorder {
 
     fn target(&self) -> Target {
         Target { subgroup: 32, resident_threads: 512, chunk_counts: &[1, 2, 4], fault: 0 }
+    }
+
+    fn row_fault(&self) -> &AtomicU32 {
+        &self.row_fault
     }
 
     fn allocate(&self, len: u64) -> Result<u64> {

@@ -1,7 +1,9 @@
 //! What the planner asks of a driver, seen without a GPU.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::Relaxed;
 
+use super::Driver;
 use super::recorder::{Event, Recorder, suite_kernels};
 use crate::backend::StreamId;
 use crate::conformance::Launch::{Bound, Direct};
@@ -111,6 +113,14 @@ fn a_check_asks_nothing_of_the_driver_and_an_enqueued_write_does_not_wait() -> R
     slots.narrow(0, 1, 2)?.enqueue_write(&[5, 6])?;
     assert_eq!(*recorder.events(), [Event::Transfer]);
     Ok(())
+}
+
+#[test]
+fn a_row_fault_is_seen_with_no_copy_and_no_wait() {
+    let (device, recorder) = Recorder::open();
+    recorder.row_fault().store(1, Relaxed);
+    assert_eq!([(); 2].map(|()| device.check_row_fault()), [Err(crate::Error::RowFault), Ok(())]);
+    assert_eq!(*recorder.events(), []);
 }
 
 #[test]

@@ -70,6 +70,7 @@ symbols! {
         fn open(index: u32, description: &mut Description, opened: &mut Handle) -> Status;
         fn adopt(queue: *const c_void, description: &mut Description, opened: &mut Handle) -> Status;
         fn close(own: Handle);
+        fn allocate_fault(own: Handle, word: &mut u64) -> Status;
         fn queue(own: Handle) -> *mut c_void;
         fn admit(own: Handle, lent: *const c_void) -> Status;
         fn wait(own: Handle, lent: *const c_void) -> Status;

@@ -18,7 +18,7 @@ use crate::{Backend, Device, DeviceInfo};
 use queue::Queue;
 
 pub(crate) fn open(info: &DeviceInfo) -> Result<Arc<dyn Engine>> {
-    Native::open(Queue::open(info.index)?)
+    Queue::open(info.index).map(Native::open)
 }
 
 /// A process gets one libstdc++, the first that is asked for. Vulkan drivers bring in the system's,

@@ -2,6 +2,7 @@
 //! any queue of its context.
 
 use std::ffi::{CString, c_void};
+use std::sync::atomic::AtomicU32;
 use std::sync::{Mutex, PoisonError};
 
 use bytemuck::Zeroable;
@@ -35,6 +36,8 @@ pub(in crate::backend) struct Queue {
     subgroup: u32,
     chunk_counts: &'static [u32],
     kernels: Mutex<Vec<Handle>>,
+    /// The address of the row fault's word, on the host and on the device alike.
+    fault: u64,
 }
 
 impl Queue {
@@ -60,8 +63,11 @@ impl Queue {
         open(interface, &mut description, &mut handle).check()?;
         // Made first, so that a refusal closes the handle.
         let (info, kernels) = (description.info(), Mutex::default());
-        let mut queue = Self { interface, handle, info, subgroup: 0, chunk_counts, kernels };
+        let mut queue =
+            Self { interface, handle, info, subgroup: 0, chunk_counts, kernels, fault: 0 };
         queue.subgroup = description.subgroup()?;
+        // SAFETY: the handle was just opened, and closing it frees the word.
+        unsafe { (interface.allocate_fault)(handle, &mut queue.fault) }.check()?;
         Ok(queue)
     }
 
@@ -111,8 +117,13 @@ impl Driver for Queue {
 
     fn target(&self) -> Target {
         // With one count of chunks, the device's size decides nothing.
-        let Self { subgroup, chunk_counts, .. } = *self;
-        Target { subgroup, resident_threads: 0, chunk_counts, fault: 0 }
+        let Self { subgroup, chunk_counts, fault, .. } = *self;
+        Target { subgroup, resident_threads: 0, chunk_counts, fault }
+    }
+
+    fn row_fault(&self) -> &AtomicU32 {
+        // SAFETY: the word lives as long as `self`, and kernels only store whole words to it.
+        unsafe { AtomicU32::from_ptr(self.fault as *mut u32) }
     }
 
     fn allocate(&self, len: u64) -> Result<u64> {

@@ -23,7 +23,7 @@ use crate::{Buffer, Device, Stream};
 /// `queue` points to a `sycl::queue` of the SYCL runtime that this crate uses.
 pub unsafe fn adopt_queue(queue: *const c_void) -> Result<Device> {
     // SAFETY: the caller's promise is the same.
-    Native::open(unsafe { Queue::adopt(queue) }?).map(Device::new)
+    unsafe { Queue::adopt(queue) }.map(Native::open).map(Device::new)
 }
 
 /// Names another in-order `sycl::queue` of the device and its context, to launch on.

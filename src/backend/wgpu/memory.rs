@@ -1,9 +1,11 @@
 //! Buffers, and moving bytes between them and the host.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use wgpu::BufferUsages as Usages;
 
-use super::Gpu;
 use super::errors::driver_error;
+use super::{FAULT_BYTES, Gpu};
 use crate::error::{Error, Result};
 use crate::tensor::{Storage, zeroed_vec};
 use crate::{Buffer, Cpy, DType, Layout, Tensor};
@@ -92,7 +94,7 @@ impl Gpu {
             (allocation, start) = (Allocation::of(&copy)?, 0);
         }
         let mut bytes = zeroed_vec(len)?;
-        for chunk in bytes.chunks_mut((self.staging_bytes() - WORD) as usize) {
+        for chunk in bytes.chunks_mut((self.staging_bytes() - WORD - FAULT_BYTES) as usize) {
             let skipped = start % WORD;
             let size = (skipped + chunk.len() as u64).next_multiple_of(WORD);
             let record = |encoder: &mut wgpu::CommandEncoder, staging: &wgpu::Buffer| {
@@ -112,15 +114,20 @@ impl Gpu {
         Ok(bytes)
     }
 
-    /// Submits commands that fill a staging buffer of `size` bytes, and waits to read it.
+    /// Submits commands that fill a staging buffer of `size` bytes, and waits to read it. The row
+    /// fault travels behind them, so it costs no wait of its own.
     pub(super) async fn download<T>(
         &self,
         size: u64,
         record: impl FnOnce(&mut wgpu::CommandEncoder, &wgpu::Buffer),
         receive: impl FnOnce(&[u8]) -> T,
     ) -> Result<T> {
-        let staging = self.create_buffer(size, Usages::MAP_READ | Usages::COPY_DST)?;
-        self.submit(|encoder| record(encoder, &staging))?;
+        let staging =
+            self.create_buffer(size + FAULT_BYTES, Usages::MAP_READ | Usages::COPY_DST)?;
+        self.submit(|encoder| {
+            record(encoder, &staging);
+            encoder.copy_buffer_to_buffer(&self.row_fault, 0, &staging, size, FAULT_BYTES);
+        })?;
         let (sender, mapped) = futures_channel::oneshot::channel();
         let notify = move |result| _ = sender.send(result);
         self.catch(size, || staging.map_async(wgpu::MapMode::Read, .., notify))?;
@@ -130,7 +137,15 @@ impl Gpu {
         if !matches!(mapped, Ok(Ok(()))) {
             return Err(self.errors.lose("its memory can no longer be read"));
         }
-        let value = receive(&staging.get_mapped_range(..).map_err(driver_error)?);
+        let view = staging.get_mapped_range(..).map_err(driver_error)?;
+        let (bytes, fault) = view.split_at(size as usize);
+        // It is cleared only now, so that a wait which is dropped halfway loses no fault.
+        if fault.iter().any(|&byte| byte != 0) {
+            self.submit(|encoder| encoder.clear_buffer(&self.row_fault, 0, None))?;
+            self.fetched_fault.store(true, Relaxed);
+        }
+        let value = receive(bytes);
+        drop(view);
         // A browser would otherwise keep it until it collects garbage.
         staging.destroy();
         Ok(value)

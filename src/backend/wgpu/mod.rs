@@ -14,6 +14,7 @@ mod upload;
 
 use std::collections::HashMap;
 use std::fmt::Display;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub(crate) use adapters::{list, open};
@@ -42,6 +43,8 @@ pub(crate) struct Gpu {
     errors: Errors,
     pipelines: Mutex<HashMap<Kernel, Arc<pipelines::Pipeline>>>,
     row_fault: wgpu::Buffer,
+    /// Every download brings the fault along, and leaves it here until it is taken.
+    fetched_fault: AtomicBool,
     /// What read-only and writable bindings hold when a dispatch doesn't use them.
     spares: [wgpu::Buffer; 2],
 }
@@ -70,6 +73,7 @@ impl Gpu {
                 FAULT_BYTES,
                 wgpu::BufferUsages::COPY_SRC | wgpu::BufferUsages::COPY_DST,
             )?,
+            fetched_fault: AtomicBool::new(false),
             spares: [spare()?, spare()?],
             dialect: Dialect {
                 exact_f16_builtins: adapter.backend == wgpu::Backend::Vulkan
@@ -103,17 +107,6 @@ impl Gpu {
             self.queue.submit([encoder.finish()]);
             self.uploads.note_submission();
         })
-    }
-
-    /// Waits for all work. Unlike a callback, a read also shows that an adopted device is lost.
-    async fn read_row_fault(&self, clears: bool) -> Result<bool> {
-        let record = |encoder: &mut wgpu::CommandEncoder, staging: &wgpu::Buffer| {
-            encoder.copy_buffer_to_buffer(&self.row_fault, 0, staging, 0, FAULT_BYTES);
-            if clears {
-                encoder.clear_buffer(&self.row_fault, 0, None);
-            }
-        };
-        self.download(FAULT_BYTES, record, |flag| flag.iter().any(|&byte| byte != 0)).await
     }
 }
 
@@ -157,11 +150,12 @@ impl Engine for Gpu {
     }
 
     fn synchronize(&self, _: StreamId) -> Pending<'_, ()> {
-        Box::pin(async { self.read_row_fault(false).await.map(drop) })
+        // Unlike a callback, a download also shows that an adopted device is lost.
+        Box::pin(self.download(0, |_, _| {}, |_| {}))
     }
 
-    fn take_row_fault(&self) -> Pending<'_, bool> {
-        Box::pin(self.read_row_fault(true))
+    fn take_row_fault(&self) -> bool {
+        self.fetched_fault.swap(false, Relaxed)
     }
 
     fn check(&self, call: &Call<'_, '_>, show: &mut dyn FnMut(&dyn Display)) -> Result<()> {

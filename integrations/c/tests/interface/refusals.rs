@@ -2,7 +2,7 @@
 
 use std::ptr::{null, null_mut};
 
-use kvrope::DType::{F16, F32};
+use kvrope::DType::{F16, F32, I32};
 use kvrope::{Backend, ErrorCode, RopeMode};
 use kvrope_c::*;
 
@@ -149,6 +149,19 @@ fn a_wrong_device_call_leaves_its_output_alone() {
         refused(kvrope_device_open(cpu, 1, &mut out), ErrorCode::Unavailable as Status, "cpu");
     }
     assert!(out.is_null());
+}
+
+#[test]
+fn a_wait_reports_a_lost_token_once() {
+    let (scene, key, past_the_end, mut cache) = (Scene::new(), [1.0_f32], [1_i32], [0.0_f32]);
+    let src = Tensor { data: key.as_ptr().cast(), ..dense(F32, &[1, 1]) };
+    let rows = Tensor { data: past_the_end.as_ptr().cast(), ..dense(I32, &[1]) };
+    let dst = Tensor { data: cache.as_mut_ptr().cast(), ..src };
+    let scatter = op!(SetRows(), src: &src, rows: &rows, dst: &dst);
+    succeeds(unsafe { kvrope_run(scene.device.c, &scatter, OWN_STREAM) });
+    let wait = || unsafe { kvrope_synchronize(scene.device.c, OWN_STREAM) };
+    refused(wait(), ErrorCode::RowFault as Status, "past the end");
+    succeeds(wait());
 }
 
 #[test]

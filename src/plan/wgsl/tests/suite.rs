@@ -54,8 +54,8 @@ impl Engine for DryRun {
         ready(Ok(()))
     }
 
-    fn take_row_fault(&self) -> Pending<'_, bool> {
-        ready(Ok(false))
+    fn take_row_fault(&self) -> bool {
+        false
     }
 
     fn run(&self, _: StreamId, call: &Call<'_, '_>) -> Result<()> {
