@@ -153,8 +153,8 @@ fn drop_tensor(case: &mut Case, ending: &str) -> bool {
 }
 
 /// For each mistake, the cases that leave room for it and those of them that the judge then fails.
-fn noticed(mistakes: &[Mistake]) -> Vec<(&'static str, usize, usize)> {
-    let cases = Vec::from_iter(recipes("/serving/").iter().map(modelled));
+fn noticed(among: &str, mistakes: &[Mistake]) -> Vec<(&'static str, usize, usize)> {
+    let cases = Vec::from_iter(recipes(among).iter().map(modelled));
     let is_fixed = |case: &&Case| case.expect.refused.is_none() && !case.name.contains("/random");
     let count = |&(name, make): &Mistake| {
         let verdicts = Vec::from_iter(cases.iter().filter(is_fixed).filter_map(|case| {
@@ -187,8 +187,30 @@ fn every_case_notices_that_a_stage_was_left_out() {
             axes.map(|axes| axes.reverse()).is_some()
         }),
     ];
-    for (name, tried, failed) in noticed(mistakes) {
+    for (name, tried, failed) in noticed("/serving/", mistakes) {
         assert!(tried > 0 && failed == tried, "{failed} of {tried} cases notice {name}");
+    }
+}
+
+#[test]
+fn attention_notices_what_was_left_out() {
+    let mistakes: &[Mistake] = &[
+        ("no starts", |c| drop_tensor(c, "starts")),
+        ("no mask", |c| drop_tensor(c, "mask")),
+        ("no sinks", |c| drop_tensor(c, "sinks")),
+        ("no soft cap", |c| c.attention.as_mut().unwrap().soft_cap.take().is_some()),
+        ("no Hadamard", |c| c.hadamard.pop_first().is_some()),
+        ("a narrower window", |c| {
+            let window = c.attention.as_mut().unwrap().window.as_mut();
+            window.filter(|size| (2..100).contains(*size)).map(|size| *size -= 1).is_some()
+        }),
+        ("values that are 3% larger", |c| {
+            let scale = c.tensors.get_mut("v_cache").unwrap().scale.as_mut();
+            scale.map(|scale| *scale *= 1.03).is_some()
+        }),
+    ];
+    for (name, tried, failed) in noticed("attend/", mistakes) {
+        assert!(4 * failed > 3 * tried, "{failed} of {tried} cases notice {name}");
     }
 }
 
@@ -203,7 +225,7 @@ fn several_cases_notice_other_arithmetic() {
         ("no least scale", |c| in_quantisers(c, |q| q.least_scale.take().is_some())),
         ("any scale", |c| in_quantisers(c, |q| q.powers_of_two.take().is_some())),
     ];
-    for (name, tried, failed) in noticed(mistakes) {
+    for (name, tried, failed) in noticed("/serving/", mistakes) {
         assert!(failed >= 3, "{failed} of {tried} cases notice {name}");
     }
 }

@@ -14,6 +14,7 @@ fn kind(error: &Error) -> &'static str {
         Error::Shape { .. } => "shape",
         Error::Parameter { .. } => "parameter",
         Error::Missing { .. } => "missing",
+        Error::Conflict { .. } => "conflict",
         Error::SelfOverlap { .. } => "self-overlap",
         Error::Overlap { .. } => "overlap",
         Error::Limit { .. } => "limit",

@@ -93,11 +93,18 @@ fn a_seed_decides_the_cases() {
 #[test]
 fn every_operation_meets_every_cache_type_and_mode() {
     let mentions = |op: &str, word: String| recipes(op).iter().any(|r| r.name().contains(&word));
-    for op in
-        ["cpy/", "set_rows/", "rope_set_rows/", "append_kv/", "shift/", "read_kv/", "move_kv/"]
-    {
+    for op in [
+        "cpy/",
+        "set_rows/",
+        "rope_set_rows/",
+        "append_kv/",
+        "shift/",
+        "read_kv/",
+        "attend/",
+        "move_kv/",
+    ] {
         for dtype in DType::ALL.iter().filter(|dtype| dtype.is_cache_type()) {
-            assert!(mentions(op, format!("-{dtype}-")), "{op} never writes {dtype}");
+            assert!(mentions(op, format!("-{dtype}-")), "{op} never meets {dtype}");
         }
     }
     for op in ["rope/", "rope_set_rows/", "append_kv/", "shift/", "read_kv/"] {

@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use kvrope::conformance::{self, Case, Recipe};
 use kvrope::{
-    AppendKv, ApplyRope, Backend, Cpy, DType, Device, Error, Layout, MoveKv, ReadKv, Rope,
+    AppendKv, ApplyRope, Attend, Backend, Cpy, DType, Device, Error, Layout, MoveKv, ReadKv, Rope,
     RopeMode, RopeSetRows, Set, SetRows, Shift,
 };
 use pollster::block_on;
@@ -13,7 +13,7 @@ use pollster::block_on;
 use crate::common;
 
 /// Each operation's type, its name in cases, and the tensors that it reads as data and writes.
-const OPERATIONS: [(&str, &str, [&str; 2]); 9] = [
+const OPERATIONS: [(&str, &str, [&str; 2]); 10] = [
     ("Cpy", "cpy", ["src", "dst"]),
     ("Set", "set", ["src", "dst"]),
     ("SetRows", "set_rows", ["src", "dst"]),
@@ -22,6 +22,7 @@ const OPERATIONS: [(&str, &str, [&str; 2]); 9] = [
     ("AppendKv", "append_kv", ["q k v", "k_cache v_cache"]),
     ("Shift", "shift", ["cache", "cache"]),
     ("ReadKv", "read_kv", ["k_cache v_cache", "k_out v_out"]),
+    ("Attend", "attend", ["k_cache v_cache", "out"]),
     ("MoveKv", "move_kv", ["src", "dst"]),
 ];
 const WAYS: [&str; 2] = ["R", "W"];
@@ -39,6 +40,7 @@ fn accepts(device: &Device, op: &str, from: DType, to: DType) -> bool {
         "rope_set_rows" => device.check(&RopeSetRows::new(&src, &at, &at, &dst, &rope)),
         "append_kv" => device.check(&AppendKv::new(&src, &dst, &at).rope(&at, &rope)),
         "read_kv" => device.check(&ReadKv::by_rows(&src, &at, &dst)),
+        "attend" => device.check(&Attend::new(&tensor(DType::F32, &[1, 1, 32]), &src, &src, &dst)),
         "move_kv" => device.check(&MoveKv::slots(&src, &at, &dst, &at)),
         _ if from != to => return false,
         _ => device.check(&Shift::new(&dst, &at, &rope)),

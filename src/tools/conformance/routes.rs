@@ -193,7 +193,7 @@ impl Case {
         pages.saturating_mul(page_size)
     }
 
-    fn indices(&self, name: &str) -> Indices {
+    pub(super) fn indices(&self, name: &str) -> Indices {
         let all_ones = (self.tensors[name].dtype == DType::U32).then_some(u32::MAX.into());
         let index = |value: i64| u64::try_from(value).ok().filter(|&index| Some(index) != all_ones);
         self.integers(name).into_iter().map(index).collect()

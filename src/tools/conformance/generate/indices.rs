@@ -27,12 +27,12 @@ pub(super) fn cache_shape(
 }
 
 impl Draft {
-    fn index_dtype(&mut self) -> DType {
+    pub(super) fn index_dtype(&mut self) -> DType {
         self.dice.pick(&[DType::I32, DType::I64, DType::U32])
     }
 
     /// Stores the low bits of `values`.
-    fn add_indices(&mut self, name: &str, dtype: DType, shape: &[u64], values: &[i64]) {
+    pub(super) fn add_indices(&mut self, name: &str, dtype: DType, shape: &[u64], values: &[i64]) {
         use Arrangement::*;
         let arrangement = self.dice.pick(&[Dense, Dense, Shifted, Scrambled, Spaced]);
         let tensor = self.add(name, dtype, shape, arrangement);

@@ -1,14 +1,17 @@
 //! Building cases from short descriptions, whose open details are left to chance.
 
 mod arrangement;
+mod attention;
 mod copies;
 mod dice;
 mod draft;
 mod heads;
+mod hiding;
 mod indices;
 mod layer;
 mod moves;
 mod random;
+mod random_attention;
 mod random_paged;
 mod random_serving;
 mod reads;
@@ -19,9 +22,11 @@ mod ties;
 mod values;
 
 pub(super) use arrangement::Arrangement;
+pub(super) use attention::{Addressing, AttendedCache, Attention};
 pub(super) use copies::{Base, Cpy, Set, SetRows, Window};
 pub(super) use draft::Draft;
 pub(super) use heads::Heads;
+pub(super) use hiding::{Lengths, Mask, Starts};
 pub(super) use indices::Rows;
 pub(super) use layer::{Sharing, Slots};
 pub(super) use moves::Move;
@@ -88,7 +93,7 @@ impl Recipe {
     /// choose simpler things, so a property test shrinks the case by shrinking them.
     pub fn from_choices(choices: &[u32], seed: u64) -> Self {
         let mut dice = Dice::scripted(choices);
-        let recipes = [random::recipe, random_serving::recipe];
+        let recipes = [random::recipe, random_serving::recipe, random_attention::recipe];
         let recipe = dice.pick(&recipes);
         recipe(&mut dice, "random", seed)
     }
@@ -100,6 +105,10 @@ impl Recipe {
     /// A random case with what serving engines add: scales, runs, further stages or padding.
     pub(super) fn random_serving(index: u64, seed: u64) -> Self {
         random_serving::recipe(&mut Dice::numbered(index, seed), &format!("random-{index}"), seed)
+    }
+
+    pub(super) fn random_attention(index: u64, seed: u64) -> Self {
+        random_attention::recipe(&mut Dice::numbered(index, seed), &format!("random-{index}"), seed)
     }
 
     pub(super) fn in_group(group: &str, seed: u64, sketch: impl Sketch) -> Self {

@@ -4,7 +4,7 @@ use super::{Arrangement, CACHE_TYPES, Dice, FLOATS, Move, Read, ReadLane, Scalin
 use crate::RopeMode;
 
 impl Dice {
-    fn page_size(&mut self) -> Option<u64> {
+    pub(super) fn page_size(&mut self) -> Option<u64> {
         self.pick(&[None, Some(4), Some(3), Some(1), Some(16)])
     }
 

@@ -24,7 +24,7 @@ pub(super) fn recipe(dice: &mut Dice, group: &str, seed: u64) -> Recipe {
 
 impl Dice {
     /// A dtype of codes for rows of `width`, and its scales.
-    fn format(&mut self, width: u64) -> (DType, Scheme) {
+    pub(super) fn format(&mut self, width: u64) -> (DType, Scheme) {
         let fitting = CODES.into_iter().filter(|dtype| width.is_multiple_of(dtype.block_len()));
         let dtype = self.pick(&Vec::from_iter(fitting));
         let sizes = (16..width).step_by(16).filter(|&size| width.is_multiple_of(size));
@@ -56,7 +56,7 @@ impl Dice {
         if self.one_in(5) { Arrangement::Runs(self.pick(&[8, 16, 4, 2, 32])) } else { usual }
     }
 
-    fn cache_arrangement(&mut self) -> Arrangement {
+    pub(super) fn cache_arrangement(&mut self) -> Arrangement {
         let usual = self.output();
         self.runs_or(usual)
     }

@@ -3,10 +3,13 @@
 //! It gives a generated case its expected bytes and, for each element, how far a right result can
 //! lie from them. With the reference it shares only the codecs, so each checks the other.
 
+mod attention;
 mod groups;
 mod rotation;
 mod rounding;
 mod stages;
+
+pub(super) use attention::Sight;
 
 use super::case::Named;
 use super::coding::{Coding, DYNAMIC, Stored};
@@ -14,6 +17,9 @@ use super::routes::Route;
 use super::{Bytes, Case, OpName};
 use rounding::Bounds;
 use stages::{Noisy, Stages};
+
+/// An output's dense bytes and element tolerances.
+type Modelled = (Stored, Bounds);
 
 impl Case {
     /// Fills in `expect` for a case that is valid and whose result is specified.
@@ -28,6 +34,7 @@ impl Case {
         let mut write = |view: &super::TensorSpec, dense: &[u8]| {
             after.entry(view.buffer.clone()).and_modify(|bytes| view.scatter(dense, &mut bytes.0));
         };
+        let attention = (self.op == OpName::Attend).then(|| self.model_attention());
         for (name, output) in self.outputs().filter(|(name, _)| !name.ends_with(DYNAMIC)) {
             if let Some(region) = self.region_view() {
                 if self.tensors.contains_key("base") {
@@ -36,7 +43,12 @@ impl Case {
                 write(&region, &self.initial("src"));
                 continue;
             }
-            let (stored, bounds, row_fault) = self.model_output(name);
+            let ((stored, bounds), row_fault) = match &attention {
+                Some(([out, lse], faults)) => {
+                    (if name == "out" { out } else { lse }.clone(), *faults)
+                }
+                None => self.model_output(name),
+            };
             expect.row_fault |= row_fault;
             for (name, dense, bounds) in [
                 (name.to_owned(), stored.codes, bounds.codes),
@@ -53,18 +65,17 @@ impl Case {
         self
     }
 
-    /// An output's dense bytes and element tolerances, and whether writing it faults.
-    fn model_output(&self, name: &str) -> (Stored, Bounds, bool) {
+    /// An output, and whether writing it faults.
+    fn model_output(&self, name: &str) -> (Modelled, bool) {
         let (dst, before) = (self.coding(name), |c: &Coding<'_>| c.gather(|b| &self.buffers[b].0));
         // A copy may reshape, and is then one long row.
         if self.op == OpName::Cpy && self.hadamard.is_empty() {
             let src = self.coding("src");
             let stored = before(&src);
             if keeps_bits(&src, &dst) {
-                return (stored, Bounds::default(), false);
+                return ((stored, Bounds::default()), false);
             }
-            let (stored, bounds) = rounding::store(&dst, 0, &Noisy::exact(&src, 0, &stored), None);
-            return (stored, bounds, false);
+            return (rounding::store(&dst, 0, &Noisy::exact(&src, 0, &stored), None), false);
         }
         let routes = self.routes(name);
         let src = self.coding(routes.input);
@@ -93,7 +104,7 @@ impl Case {
             set_row(&mut bounds.codes, to, &row_bounds.codes);
             set_row(&mut bounds.scales, to, &row_bounds.scales);
         }
-        (output, bounds, routes.row_fault || stages.has_left_the_table())
+        ((output, bounds), routes.row_fault || stages.has_left_the_table())
     }
 }
 

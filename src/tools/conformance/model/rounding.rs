@@ -20,7 +20,7 @@ const F16_LEAST: f32 = 1.0 / 16_777_216.0;
 const BLOCK_RANGE: std::ops::Range<f32> = 1e-34..1e36;
 
 /// The tolerance of each element, and of each dynamic scale. Where there are none, bits must be equal.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Bounds {
     pub codes: Vec<f32>,
     pub scales: Vec<f32>,

@@ -64,7 +64,8 @@ impl Stages {
         let spec = case.stages.get(lane).cloned().unwrap_or_default();
         let floats = |name: String| Some(case.tensors.get(&name)?.decode(&case.initial(&name)));
         Self {
-            unmix: hadamard.filter(|_| matches!(case.op, OpName::Shift | OpName::ReadKv)),
+            unmix: hadamard
+                .filter(|_| matches!(case.op, OpName::Shift | OpName::ReadKv | OpName::Attend)),
             norm: case.norm_eps.get(lane).map(|&eps| Norm {
                 eps,
                 subtracts_mean: spec.layer_norm == Some(true),
@@ -75,7 +76,7 @@ impl Stages {
             }),
             rotation: Rotation::of(case, lane).filter(|_| lane != "v"),
             by_position: spec.scale_by_position.zip(Positions::of(case)),
-            hadamard: hadamard.filter(|_| case.op != OpName::ReadKv),
+            hadamard: hadamard.filter(|_| !matches!(case.op, OpName::ReadKv | OpName::Attend)),
         }
     }
 

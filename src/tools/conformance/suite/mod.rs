@@ -3,6 +3,8 @@
 //! A new kernel variant can take half a second to compile, so the tables here pair their choices
 //! up in turn instead of crossing them all.
 
+mod attention;
+mod attention_refusals;
 mod copies;
 mod heads;
 mod large;
@@ -26,6 +28,8 @@ pub fn suite(seed: u64) -> Vec<Recipe> {
     layers::add(&mut suite);
     paged::add(&mut suite);
     serving::add(&mut suite);
+    attention::add(&mut suite);
+    attention_refusals::add(&mut suite);
     refusals::add(&mut suite);
     suite.recipes.extend((0..RANDOM_CASES).map(|index| Recipe::random(index, seed)));
     suite.recipes

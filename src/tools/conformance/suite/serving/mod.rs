@@ -9,7 +9,7 @@ mod refusals;
 mod scales;
 
 pub(super) use layouts::unusual_heads;
-pub(super) use presets::{preset_layer, preset_read};
+pub(super) use presets::{preset_caches, preset_layer, preset_read};
 
 use super::Suite;
 use crate::conformance::Recipe;

@@ -5,7 +5,9 @@ use crate::Preset::{self, *};
 use crate::RopeMode::{Neox, Normal};
 use crate::conformance::generate::Arrangement::Dense;
 use crate::conformance::generate::Rows::{Faulting, Padded, Valid};
-use crate::conformance::generate::{Cpy, FLOATS, Heads, Move, Norm, Read, Scales, Scheme, Values};
+use crate::conformance::generate::{
+    AttendedCache, Cpy, FLOATS, Heads, Move, Norm, Read, Scales, Scheme, Values,
+};
 use crate::conformance::suite::heads::shift;
 use crate::conformance::suite::layers::{engine, keys, paged};
 use crate::conformance::suite::paged::lane;
@@ -63,6 +65,16 @@ pub(in crate::tools::conformance::suite) fn preset_read(
         k,
         (preset != DeepSeekIndexer).then_some(coded),
     )
+}
+
+/// A preset's number of heads, and its two caches.
+pub(in crate::tools::conformance::suite) fn preset_caches(
+    preset: Preset,
+) -> (u64, [AttendedCache; 2]) {
+    let (scheme, heads, width) = geometry(preset);
+    let coded = AttendedCache::new(preset.codes(), scheme, width);
+    let k = if is_latent(preset) { AttendedCache::new(Bf16, scheme, ROTARY) } else { coded };
+    (heads, [k, coded])
 }
 
 pub(super) fn add(suite: &mut Suite) {
