@@ -15,23 +15,29 @@
 //! | module | decides |
 //! |---|---|
 //! | [`threads`] | which thread takes which part of a job |
-//! | [`copy`], [`piece`], [`heads`] | which tiles a part consists of |
+//! | [`copy`], [`piece`], [`heads`], [`attention`] | which tiles a part consists of |
+//! | [`side`], [`runs`] | where a token's heads and their scales lie |
 //! | [`convert`] | which kernels take a tile from one encoding to another |
 //! | [`kernels`] | the arithmetic, written once for all instruction sets |
 
+mod attention;
 mod convert;
 mod copy;
 mod heads;
 mod kernels;
 mod piece;
+mod runs;
+mod side;
 #[cfg(all(test, feature = "conformance"))]
 mod tests;
 pub(crate) mod threads;
 mod tile;
 
+use std::convert::Infallible;
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 
+use attention::Attender;
 use copy::Copier;
 use heads::Pass;
 use kernels::{Kernels, Sink, Source, Span};
@@ -40,7 +46,7 @@ use tile::{Size, Tile};
 
 use super::host::{Executor, HostBytes, Task};
 use crate::error::Result;
-use crate::op::{Call, Memory, Operand, Role};
+use crate::op::{Call, Memory, Op, Operand, Role};
 use crate::plan::{self, Job};
 use crate::{Backend, DType};
 
@@ -126,18 +132,17 @@ impl Executor for Cpu {
         self.kernels.name()
     }
 
+    fn scratch_bytes(&self, op: &Op) -> u64 {
+        if matches!(op, Op::Attention(_)) { attention::SCRATCH_BYTES } else { 0 }
+    }
+
     fn run(&self, call: &Call<'_, '_>, row_fault: &AtomicBool) -> Result<()> {
         let context = self.context(row_fault);
         plan::lower(&call.op, |job| {
             match job {
                 Job::Copy(job) => Copier::new(context, &call.memory, job).run(),
                 Job::Heads(op) => Pass::new(context, &call.memory, op).run(),
-                Job::Attention(_) => {
-                    return Err(crate::Error::Unavailable {
-                        backend: crate::Backend::Cpu,
-                        reason: "it has no attention".into(),
-                    });
-                }
+                Job::Attention(op) => Attender::new(context, &call.memory, op).run(),
             }
             Ok(())
         })
@@ -145,7 +150,7 @@ impl Executor for Cpu {
 
     fn plan<'a>(&'a self, call: &Call<'a, '_>, row_fault: &'a AtomicBool) -> Option<Vec<Task<'a>>> {
         let (context, mut tasks) = (self.context(row_fault), Vec::<Task<'a>>::new());
-        let planned = plan::lower(&call.op, |job| {
+        let Ok(()) = plan::lower(&call.op, |job| {
             tasks.push(match job {
                 Job::Copy(job) => {
                     let copier = Copier::new(context, &call.memory, job);
@@ -155,11 +160,14 @@ impl Executor for Cpu {
                     let pass = Pass::new(context, &call.memory, op);
                     Box::new(move || pass.run())
                 }
-                Job::Attention(_) => return Err(()),
+                Job::Attention(op) => {
+                    let attender = Attender::new(context, &call.memory, op);
+                    Box::new(move || attender.run())
+                }
             });
-            Ok(())
+            Ok::<_, Infallible>(())
         });
-        planned.ok().map(|()| tasks)
+        Some(tasks)
     }
 
     fn read(&self, memory: &HostBytes<'_>, offset: u64, into: &mut [u8]) {

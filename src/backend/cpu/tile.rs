@@ -121,14 +121,21 @@ impl Input<'_> {
         self.row(row, 4).word::<4>(0) as i32
     }
 
+    /// The integer at the start of a row.
+    #[inline(always)]
+    pub fn number(&self, row: usize) -> i64 {
+        match self.dtype {
+            DType::I32 => self.position(row).into(),
+            DType::U32 => (self.position(row) as u32).into(),
+            _ => self.row(row, 8).word::<8>(0) as i64,
+        }
+    }
+
     /// The index at the start of a row, or `None` for padding.
     #[inline(always)]
     pub fn index(&self, row: usize) -> Option<u64> {
-        match self.dtype {
-            DType::I32 => self.position(row).try_into().ok(),
-            DType::U32 => Some(self.position(row)).filter(|&n| n != -1).map(|n| (n as u32).into()),
-            _ => (self.row(row, 8).word::<8>(0) as i64).try_into().ok(),
-        }
+        let is_all_ones = |index| self.dtype == DType::U32 && index == u64::from(u32::MAX);
+        self.number(row).try_into().ok().filter(|&index| !is_all_ones(index))
     }
 }
 

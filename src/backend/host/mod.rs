@@ -13,7 +13,7 @@ pub(crate) use planned::Task;
 
 use super::{Engine, Launches, Pending, Program, StreamId, ready};
 use crate::error::Result;
-use crate::op::Call;
+use crate::op::{Call, Op};
 use crate::tensor::{Storage, zeroed_vec};
 use crate::{Backend, Bound, Buffer, Device, DeviceInfo, DeviceKind};
 
@@ -23,6 +23,11 @@ pub(crate) trait Executor: Send + Sync + 'static {
 
     /// What follows the architecture in the device's name.
     fn name(&self) -> &'static str;
+
+    /// As [`Engine::scratch_bytes`].
+    fn scratch_bytes(&self, _: &Op) -> u64 {
+        0
+    }
 
     fn run(&self, call: &Call<'_, '_>, row_fault: &AtomicBool) -> Result<()>;
 
@@ -69,6 +74,10 @@ impl Engine for Host {
     fn allocate(&self, len: u64) -> Result<(u64, Storage<'static>)> {
         let memory = HostBytes::zeroed(len)?;
         Ok((memory.address(), Storage::Host(memory)))
+    }
+
+    fn scratch_bytes(&self, op: &Op) -> u64 {
+        self.executor.scratch_bytes(op)
     }
 
     fn write(&self, buffer: &Buffer<'_>, offset: u64, bytes: &[u8]) -> Result<()> {

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use super::runs::{Runs, convert_columns};
-use super::side::{Side, View};
 use super::{Room, Token};
 use crate::DType;
 use crate::backend::cpu::Context;
 use crate::backend::cpu::convert::as_f32;
 use crate::backend::cpu::kernels::{Kernels, Norm, Scaling, Sink, Source};
+use crate::backend::cpu::runs::{Runs, convert_columns};
+use crate::backend::cpu::side::{Side, View};
 use crate::backend::cpu::tile::{Input, Output, Size, TILE, Tile};
 use crate::op::{self, Boost, Memory, NormStyle, Operand};
 use crate::rope::Pairing;
@@ -103,8 +103,8 @@ impl<'a> Lane<'a> {
         (part, parts): (u64, u64),
     ) {
         let kernels = context.kernels;
-        let src = self.src.locate(context, token);
-        let locate = |n: usize| self.outputs[n].as_ref()?.locate(context, token);
+        let src = self.src.locate(context, &token.place);
+        let locate = |n: usize| self.outputs[n].as_ref()?.locate(context, &token.place);
         let outputs = [locate(0), locate(1)];
         let share = self.heads.div_ceil(parts);
         let first = (part * share) as usize;
@@ -138,7 +138,7 @@ impl<'a> Lane<'a> {
                             encoded = self.rotated();
                             self.pass_on_unrotated(kernels, &src.codes, &out.codes, piece);
                         }
-                        out.write(kernels, (&values, piece), encoded, room);
+                        out.write(kernels, (&values, piece), encoded, room.spare);
                     }
                 }
             }

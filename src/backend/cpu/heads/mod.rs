@@ -3,8 +3,6 @@
 
 mod angles;
 mod lane;
-mod runs;
-mod side;
 
 use std::ops::Range;
 
@@ -14,6 +12,7 @@ use lane::Lane;
 
 use super::Context;
 use super::kernels::{LANES, Scratch, Sink, Turn};
+use super::side::Place;
 use super::tile::{Input, TILE, Tile};
 use crate::MAX_HEAD_SIZE;
 use crate::op::{Heads, Memory, Operand};
@@ -46,10 +45,7 @@ struct List<'a> {
 }
 
 struct Token<'a> {
-    batch: u64,
-    number: u64,
-    /// `None` for padding.
-    index: Option<u64>,
+    place: Place,
     /// On the first axis.
     position: i32,
     /// Whether a shift leaves it where it is.
@@ -151,7 +147,8 @@ impl<'a> Pass<'a> {
             if let Some(angles) = self.angles.as_ref().filter(|_| !is_still) {
                 angles.fill(&self.context, at, &room, turns);
             }
-            let token = Token { batch, number, index, position: at[0], is_still, turns };
+            let place = Place { batch, number, index };
+            let token = Token { place, position: at[0], is_still, turns };
             for lane in &self.lanes {
                 lane.run(&self.context, &token, &room, (part, self.parts));
             }

@@ -7,7 +7,9 @@ mod blocks;
 mod codec;
 mod elements;
 mod isa;
+mod products;
 mod scales;
+mod softmax;
 mod span;
 mod stages;
 mod word;
@@ -15,7 +17,9 @@ mod word;
 use codec::{Direction, transcode};
 use isa::Isa;
 pub(super) use isa::best;
+pub(super) use products::{ENTRIES, Matrix, STRIP, Scores, Vector};
 pub(super) use scales::{Scales, Scaling};
+pub(super) use softmax::{Scoring, Softmax};
 pub(super) use span::{Sink, Source, Span};
 pub(super) use stages::{Norm, Turn};
 
@@ -84,6 +88,24 @@ pub(super) trait Kernels: Send + Sync {
 
     /// Reads `to` back, so that must be scratch.
     fn hadamard(&self, from: &Input<'_>, to: &Output<'_>, size: Size, n: usize);
+
+    /// The product of each query with each key.
+    fn score(&self, queries: &[Vector], keys: Matrix<'_>, scores: &mut [Scores]);
+
+    /// Turns each query's products into weights, and adds those to its softmax.
+    fn weigh(&self, scores: &mut [Scores], softmaxes: &mut [Softmax], scoring: &Scoring<'_>);
+
+    /// Adds the weighted values to each query's sums.
+    fn accumulate(
+        &self,
+        weights: &[Scores],
+        softmaxes: &[Softmax],
+        values: Matrix<'_>,
+        sums: &mut [Vector],
+    );
+
+    /// A bit for each element of a mask that isn't −∞.
+    fn unmasked(&self, mask: &Scores) -> u32;
 }
 
 /// Runs `$body` on each row of two tiles, with the instructions of `$isa`. In the body, `$from` and
@@ -206,5 +228,33 @@ impl<S: Isa> Kernels for S {
     fn hadamard(&self, from: &Input<'_>, to: &Output<'_>, size: Size, n: usize) {
         let isa = *self;
         for_each_row!(isa, from, to, size, stages::hadamard(isa, from, to, n));
+    }
+
+    fn score(&self, queries: &[Vector], keys: Matrix<'_>, scores: &mut [Scores]) {
+        products::score(*self, queries, keys, scores);
+    }
+
+    fn weigh(&self, scores: &mut [Scores], softmaxes: &mut [Softmax], scoring: &Scoring<'_>) {
+        self.vectorize(
+            #[inline(always)]
+            || softmax::weigh(*self, scores, softmaxes, scoring),
+        );
+    }
+
+    fn accumulate(
+        &self,
+        weights: &[Scores],
+        softmaxes: &[Softmax],
+        values: Matrix<'_>,
+        sums: &mut [Vector],
+    ) {
+        products::accumulate(*self, weights, softmaxes, values, sums);
+    }
+
+    fn unmasked(&self, mask: &Scores) -> u32 {
+        self.vectorize(
+            #[inline(always)]
+            || softmax::unmasked(*self, mask),
+        )
     }
 }

@@ -67,6 +67,15 @@ impl<const WRITABLE: bool> Scales<'_, WRITABLE> {
         }
     }
 
+    pub fn replace_pitch(&mut self, new: u64) -> u64 {
+        match self {
+            Self::None => 0,
+            Self::Static(Tile { pitch, .. }) | Self::Dynamic { tile: Tile { pitch, .. }, .. } => {
+                std::mem::replace(pitch, new as usize) as u64
+            }
+        }
+    }
+
     pub fn moved(mut self, bytes: u64) -> Self {
         match &mut self {
             Self::None => {}

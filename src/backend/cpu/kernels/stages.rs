@@ -18,7 +18,7 @@ pub(super) fn has_bit<S: Isa>(isa: S, bit: usize) -> mask32x8<S> {
 }
 
 #[inline(always)]
-fn lane_numbers<S: Isa>(isa: S) -> i32x8<S> {
+pub(super) fn lane_numbers<S: Isa>(isa: S) -> i32x8<S> {
     [0, 1, 2, 3, 4, 5, 6, 7].simd_into(isa)
 }
 

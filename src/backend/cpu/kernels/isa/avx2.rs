@@ -156,6 +156,12 @@ impl Isa for Avx2 {
     }
 
     #[inline(always)]
+    fn add_pairs(self, a: f32x8<Self>, b: f32x8<Self>) -> f32x8<Self> {
+        // SAFETY: `self` proves AVX2.
+        unsafe { _mm256_hadd_ps(a.into(), b.into()) }.simd_into(self)
+    }
+
+    #[inline(always)]
     fn look_up(self, table: [u8; 16], indices: u8x16<Self>) -> u8x16<Self> {
         let table = u8x16::simd_from(self, table);
         // SAFETY: `self` proves AVX2.

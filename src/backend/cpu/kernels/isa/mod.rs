@@ -133,6 +133,13 @@ pub(super) trait Isa: Simd {
         low.to_bytes().unzip_low(high.to_bytes())
     }
 
+    /// The sums of neighbouring lanes. Each half has two of `a`'s from that half, and then two of `b`'s.
+    #[inline(always)]
+    fn add_pairs(self, a: f32x8<Self>, b: f32x8<Self>) -> f32x8<Self> {
+        let ((a, c), (b, d)) = (a.split(), b.split());
+        (a.unzip_low(b) + a.unzip_high(b)).combine(c.unzip_low(d) + c.unzip_high(d))
+    }
+
     /// The bytes of `table` at `indices`, which are below 16.
     #[inline(always)]
     fn look_up(self, table: [u8; 16], indices: u8x16<Self>) -> u8x16<Self> {

@@ -1,12 +1,12 @@
-//! A lane's source or output: where a token's heads lie, and how they become f32 and back.
+//! A source or an output of heads: where a token's heads lie, and how they become f32 and back.
 
+use std::mem::replace;
 use std::ops::Range;
 
+use super::Context;
+use super::kernels::{Kernels, Scales, Scaling, Sink};
 use super::runs::{Runs, clear, convert_columns};
-use super::{Room, Token};
-use crate::backend::cpu::Context;
-use crate::backend::cpu::kernels::{Kernels, Scales, Scaling};
-use crate::backend::cpu::tile::{Input, Output, Size, Tile, row_offset};
+use super::tile::{Input, Output, Size, Tile, row_offset};
 use crate::op::{Addressing, Memory, Operand, Rows, Scale};
 use crate::{DType, Quantiser};
 
@@ -17,6 +17,18 @@ pub(super) struct Side<'a, const WRITABLE: bool> {
     /// Unless the codec does all that there is to do.
     scaling: Option<(Scaling<'a, WRITABLE>, Route)>,
 }
+
+/// What says where a token's heads lie.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub batch: u64,
+    pub number: u64,
+    /// `None` for padding.
+    pub index: Option<u64>,
+}
+
+/// Bytes within a side's codes, and within its scales.
+pub(super) type Offsets = [u64; 2];
 
 /// How a token finds its heads in one tensor.
 #[derive(Default)]
@@ -51,7 +63,7 @@ impl Route {
 
     /// `None` if its index is padding or past the end.
     #[inline]
-    fn offset(&self, context: &Context<'_>, token: &Token<'_>) -> Option<u64> {
+    fn offset(&self, context: &Context<'_>, token: &Place) -> Option<u64> {
         let row = match &self.rows {
             Some(rows) => row_offset(rows, token.index?, context.row_fault)?,
             None => 0,
@@ -98,13 +110,29 @@ impl<'a, const WRITABLE: bool> Side<'a, WRITABLE> {
 
     /// The token's heads, unless its index is padding or past the end.
     #[inline]
-    pub fn locate(&self, context: &Context<'_>, token: &Token<'_>) -> Option<View<'_, WRITABLE>> {
-        let tile = self.codes.tile.moved(self.route.offset(context, token)?);
-        let scaling = match &self.scaling {
-            Some((scaling, route)) => Some((scaling, route.offset(context, token)?)),
-            None => None,
+    pub fn locate(&self, context: &Context<'_>, token: &Place) -> Option<View<'_, WRITABLE>> {
+        Some(self.view(self.offsets(context, token)?))
+    }
+
+    #[inline]
+    pub fn offsets(&self, context: &Context<'_>, token: &Place) -> Option<Offsets> {
+        let scales = match &self.scaling {
+            Some((_, route)) => route.offset(context, token)?,
+            None => 0,
         };
-        Some(View { codes: Runs { tile, ..self.codes }, scaling })
+        Some([self.route.offset(context, token)?, scales])
+    }
+
+    #[inline]
+    pub fn view(&self, [codes, scales]: Offsets) -> View<'_, WRITABLE> {
+        let scaling = self.scaling.as_ref().map(|(scaling, _)| (scaling, scales));
+        View { codes: Runs { tile: self.codes.tile.moved(codes), ..self.codes }, scaling }
+    }
+
+    /// Gives its views another distance from row to row, and says what that was.
+    pub fn replace_pitches(&mut self, [codes, scales]: Offsets) -> Offsets {
+        let scales = self.scaling.as_mut().map_or(0, |(all, _)| all.scales.replace_pitch(scales));
+        [replace(&mut self.codes.tile.pitch, codes as usize) as u64, scales]
     }
 }
 
@@ -132,6 +160,12 @@ impl<'a> View<'a, false> {
         if self.codes.run == 1 && self.codes.tile.is_dense_f32() {
             return self.codes.tile;
         }
+        self.decode(kernels, scratch, size);
+        scratch.input()
+    }
+
+    #[inline]
+    pub fn decode(&self, kernels: &dyn Kernels, scratch: &Output<'_>, size: Size) {
         let (to, columns) = (&(*scratch).into(), 0..size.width);
         if let Some(scaling) = self.scaling() {
             convert_columns(kernels, &self.unscaled_codes(), to, size.rows, columns);
@@ -139,7 +173,6 @@ impl<'a> View<'a, false> {
         } else {
             convert_columns(kernels, &self.codes, to, size.rows, columns);
         }
-        scratch.input()
     }
 }
 
@@ -151,12 +184,12 @@ impl View<'_, true> {
         kernels: &dyn Kernels,
         (values, size): (&Input<'_>, Size),
         columns: Range<usize>,
-        room: &Room<'_>,
+        spare: Sink<'_>,
     ) {
         let Some(scaling) = self.scaling() else {
             return convert_columns(kernels, &(*values).into(), &self.codes, size.rows, columns);
         };
-        let spare = Tile::dense(DType::F32, room.spare, size.width);
+        let spare = Tile::dense(DType::F32, spare, size.width);
         kernels.unscale(values, &spare, size, &scaling);
         convert_columns(kernels, &spare.input().into(), &self.unscaled_codes(), size.rows, columns);
     }

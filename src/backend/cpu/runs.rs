@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
+use super::convert::convert;
+use super::kernels::{Kernels, Scratch};
+use super::tile::{Size, TILE, Tile};
 use crate::DType;
-use crate::backend::cpu::convert::convert;
-use crate::backend::cpu::kernels::{Kernels, Scratch};
-use crate::backend::cpu::tile::{Size, TILE, Tile};
 
 #[derive(Clone, Copy)]
 pub(super) struct Runs<'a, const WRITABLE: bool> {
