@@ -112,16 +112,15 @@ impl Format {
         if codes.dtype() != self.dtype {
             return Err(Error::dtype(operand, codes.dtype(), [self.dtype]));
         }
+        let is_plain = self.quantiser == self.preset.map_or_else(Quantiser::new, Preset::quantiser);
+        let keeps_own = is_plain && codes.quantiser() != Quantiser::new();
+        let quantiser = if keeps_own { codes.quantiser() } else { self.quantiser };
         let mut codes = if self.scale == 1.0 { codes } else { codes.with_scale(self.scale)? };
         if let Some(preset) = self.preset {
             let missing = Error::Missing { given: preset.name(), missing: "scales" };
             codes = preset.scaled(&codes, codes.scales().ok_or(missing)?)?;
         }
-        let is_set = self.preset.is_some() || self.quantiser != Quantiser::new();
-        if is_set && self.quantiser != codes.quantiser() {
-            codes = codes.with_quantiser(self.quantiser)?;
-        }
-        Ok(codes)
+        if quantiser == codes.quantiser() { Ok(codes) } else { codes.with_quantiser(quantiser) }
     }
 
     /// Adds a setting such as `scale=0.5`.

@@ -85,6 +85,15 @@ impl<'m> Cache<'m> {
         tensors.map(Tensor::dense_bytes).fold(0, u64::saturating_add)
     }
 
+    /// A view of some of its pages, slots or heads: see [`Tensor::narrow`]. Heads stay whole.
+    pub fn narrow(&self, axis: usize, start: u64, len: u64) -> Result<Self> {
+        if axis == self.k.shape().len() - 1 {
+            return Err(Error::parameter("axis", axis as f64, "any but the last"));
+        }
+        let v = self.v.as_ref().map(|v| v.narrow(axis, start, len)).transpose()?;
+        Ok(Self { k: self.k.narrow(axis, start, len)?, v, formats: self.formats })
+    }
+
     /// Stores `k` and `v` in `slots`, as [`AppendKv::new`] does. `v` may be `None`.
     pub fn append<'t>(
         &'t self,

@@ -121,6 +121,10 @@ fn nbytes_counts_codes_and_scales() -> Result<()> {
     assert_eq!(of_a_head("mxfp4", 96)?, 2 * (48 + 3));
     assert_eq!(of_a_head("deepseek_v32", 576)?, 656);
     assert_eq!(of_a_head("deepseek_indexer", 128)?, 132);
+
+    let cache = Cache::zeros(&device, Preset::MxFp8, SHAPE)?;
+    assert_eq!(cache.narrow(1, 1, 1)?.nbytes(), cache.nbytes() / 2);
+    assert!(cache.narrow(3, 0, 32).is_err());
     Ok(())
 }
 
@@ -144,5 +148,19 @@ fn formats_are_named_and_refused_by_name() -> Result<()> {
     let codes = device.zeros(DType::E2M1, &SHAPE)?;
     assert!(Cache::over(Preset::MxFp4, codes.clone(), None).is_err());
     assert!(Cache::over(DType::Q4_0, codes, None).is_err());
+    Ok(())
+}
+
+#[test]
+fn an_engines_tensors_keep_what_the_format_does_not_set() -> Result<()> {
+    let (device, preset) = (Device::cpu(), Preset::NvFp4);
+    let pages = device.zeros(DType::U8, &[1, preset.page_bytes(2, 1, 64)?])?;
+    let Cache { k, v, .. } = preset.caches(&pages, 2, 1, 64)?;
+    let (rounded, divided) = (k.quantiser().round_first(DType::Bf16), k.quantiser().divide(true));
+    let values = Format::preset(preset).scale(0.25).quantiser(divided);
+    let cache = Cache::over((preset, values), k.with_scale(0.5)?.with_quantiser(rounded)?, v)?;
+    let settings = |tensor: &Tensor<'_>| (tensor.layout().scale(), tensor.quantiser());
+    assert_eq!(settings(&cache.k), (0.5, rounded));
+    assert_eq!(cache.v.as_ref().map(settings), Some((0.25, divided)));
     Ok(())
 }
