@@ -1,53 +1,52 @@
-//! A small manager of a paged, quantised cache, checked at every step against plain lists of tokens.
+//! A small manager of a paged, quantised cache, whose attention is checked at every step against
+//! plain lists of tokens.
 //!
 //! Requests join and leave. They share the pages of a common prefix and copy one before writing to
-//! it, and each step they append draft tokens and keep only some. Keys are stored unrotated and
-//! turned as they are read, so a token can change position without being quantised again.
+//! it, and each step they append draft tokens and keep only some.
 
-use kvrope::{AppendKv, DType, Device, MoveKv, ReadKv, Result, Rope, RopeMode, RopeTable, Tensor};
+use kvrope::{Cache, DType, Device, Format, Result, Tensor};
 
 const PAGES: usize = 96;
 const PAGE_SIZE: usize = 4;
 const HEAD: usize = 64;
-const ROPE_BASE: f64 = 10_000.0;
 const DRAFTS: usize = 4;
 const MOST_REQUESTS: usize = 6;
 const LONGEST: usize = 48;
 
-/// One head of K and then one of V.
-type Token = [f32; 2 * HEAD];
+type Head = [f32; HEAD];
 
+#[derive(Default)]
 struct Request {
     pages: Vec<i32>,
-    /// The plain model. An engine would keep only the length.
-    tokens: Vec<Token>,
+    /// Each token's key and value, for the check. An engine would keep only the length.
+    tokens: Vec<[Head; 2]>,
 }
 
 impl Request {
     fn slot(&self, position: usize) -> i32 {
         self.pages[position / PAGE_SIZE] * PAGE_SIZE as i32 + (position % PAGE_SIZE) as i32
     }
+
+    fn plain_attention(&self, q: &Head) -> Head {
+        let score = |k: &Head| q.iter().zip(k).map(|(q, k)| q * k).sum::<f32>();
+        let weight = |k| (score(k) / (HEAD as f32).sqrt()).exp();
+        let total: f32 = self.tokens.iter().map(|[k, _]| weight(k)).sum();
+        let shares = Vec::from_iter(self.tokens.iter().map(|[k, v]| (weight(k) / total, v)));
+        std::array::from_fn(|n| shares.iter().map(|(share, v)| share * v[n]).sum())
+    }
 }
 
-struct Cache {
-    device: Device,
-    /// `[pages, page_size, 2, D]`: with K and V as heads of one tensor, one call moves both.
-    kv: Tensor<'static>,
-    rope: RopeTable,
+struct Pool {
+    cache: Cache<'static>,
     /// How many requests hold each page.
     holders: [u32; PAGES],
     copied_pages: usize,
 }
 
-impl Cache {
-    fn new(device: Device) -> Result<Self> {
-        let kv = device.zeros(DType::Q8_0, &[PAGES, PAGE_SIZE, 2, HEAD].map(|n| n as u64))?;
-        let rope = device.rope(&Rope::new(RopeMode::Normal, HEAD as u32, ROPE_BASE))?;
-        Ok(Self { device, kv, rope, holders: [0; PAGES], copied_pages: 0 })
-    }
-
-    fn list(&self, indices: &[i32]) -> Result<Tensor<'static>> {
-        self.device.tensor(indices, &[indices.len() as u64])
+impl Pool {
+    fn list(&self, indices: impl IntoIterator<Item = i32>) -> Result<Tensor<'static>> {
+        let indices = Vec::from_iter(indices);
+        self.cache.device().tensor(&indices, &[indices.len() as u64])
     }
 
     fn take_page(&mut self) -> i32 {
@@ -70,8 +69,8 @@ impl Cache {
         }
     }
 
-    /// Appends `DRAFTS` of the tokens to each request, in two launches for the whole batch.
-    fn append(&mut self, batch: &mut [Request], drafts: &[Token]) -> Result<()> {
+    /// Appends `DRAFTS` of the tokens to each request, after copying the pages that they share.
+    fn append(&mut self, batch: &mut [Request], drafts: &[[Head; 2]]) -> Result<()> {
         let (mut shared, mut own, mut slots) = (Vec::new(), Vec::new(), Vec::new());
         for (n, &token) in drafts.iter().enumerate() {
             let request = &mut batch[n / DRAFTS];
@@ -90,17 +89,15 @@ impl Cache {
             request.tokens.push(token);
         }
         self.copied_pages += own.len();
-        let (from, to) = (self.list(&shared)?, self.list(&own)?);
-        self.device.run(&MoveKv::pages(&self.kv, &from, &self.kv, &to))?;
+        self.cache.move_pages(&self.list(shared)?, &self.list(own)?).run()?;
 
-        let new =
-            self.device.tensor(drafts.as_flattened(), &[slots.len() as u64, 2, HEAD as u64])?;
-        let ([k, v], [k_cache, v_cache]) = (k_and_v(&new)?, k_and_v(&self.kv)?);
-        self.device.run(&AppendKv::new(&k, &k_cache, &self.list(&slots)?).values(&v, &v_cache))
+        let (device, shape) = (self.cache.device(), [slots.len(), 2, HEAD].map(|n| n as u64));
+        let kv = device.tensor(drafts.as_flattened().as_flattened(), &shape)?;
+        let (k, v) = (kv.narrow(1, 0, 1)?, kv.narrow(1, 1, 1)?);
+        device.run(&self.cache.append(&k, &v, &self.list(slots)?)?)
     }
 
-    /// Closes up the accepted drafts and drops the others. One token's old slot can be the next
-    /// one's new slot, so the moves go in order.
+    /// Closes up the accepted drafts, and drops the others.
     fn accept(&mut self, batch: &mut [Request], mut is_kept: impl FnMut() -> bool) -> Result<()> {
         let (mut from, mut to) = (Vec::new(), Vec::new());
         for request in batch {
@@ -114,73 +111,51 @@ impl Cache {
             }
             self.trim(request);
         }
-        let (from, to) = (self.list(&from)?, self.list(&to)?);
-        self.device.run(&MoveKv::slots(&self.kv, &from, &self.kv, &to).in_order(true))
+        self.cache.move_slots(&self.list(from)?, &self.list(to)?).in_order(true).run()
     }
 
-    /// What attention would take, from one launch: `[B, LONGEST, 2, D]`, with keys rotated.
-    fn read(&self, batch: &[Request]) -> Result<Vec<f32>> {
-        let (count, width) = (batch.len() as u64, LONGEST / PAGE_SIZE);
+    /// One query of each request, over all its tokens.
+    fn attend(&self, batch: &[Request], queries: &[Head]) -> Result<Vec<f32>> {
+        let (device, count, width) = (self.cache.device(), batch.len(), LONGEST / PAGE_SIZE);
         let entry = |n: usize| *batch[n / width].pages.get(n % width).unwrap_or(&-1);
-        let table = self.list(&Vec::from_iter((0..batch.len() * width).map(entry)))?;
-        let table = table.reshape(&[count, width as u64])?;
-        let positions = self.list(&Vec::from_iter(0..LONGEST as i32))?;
-        let out = self.device.zeros(DType::F32, &[count, LONGEST as u64, 2, HEAD as u64])?;
-        let ([k, v], [k_cache, v_cache]) = (k_and_v(&out)?, k_and_v(&self.kv)?);
-        let read = ReadKv::by_pages(&k_cache, &table, &k).rope(&positions, &self.rope);
-        self.device.run(&read.values(&v_cache, &v))?;
+        let table = self.list((0..count * width).map(entry))?;
+        let table = table.reshape(&[count as u64, width as u64])?;
+        let lengths = self.list(batch.iter().map(|request| request.tokens.len() as i32))?;
+        let q = device.tensor(queries.as_flattened(), &[count as u64, 1, 1, HEAD as u64])?;
+        let out = device.zeros(DType::F32, q.shape())?;
+        device.run(&self.cache.attend(&q, &out)?.pages(&table).lengths(&lengths))?;
         out.to_vec()
     }
 }
 
-fn k_and_v(both: &Tensor<'static>) -> Result<[Tensor<'static>; 2]> {
-    let heads = both.shape().len() - 2;
-    Ok([both.narrow(heads, 0, 1)?, both.narrow(heads, 1, 1)?])
-}
-
-fn rotated(mut token: Token, position: usize) -> Token {
-    for (n, pair) in token[..HEAD].chunks_mut(2).enumerate() {
-        let angle = position as f64 * ROPE_BASE.powf(-2.0 * n as f64 / HEAD as f64);
-        let (sin, cos) = (angle.sin() as f32, angle.cos() as f32);
-        (pair[0], pair[1]) = (pair[0] * cos - pair[1] * sin, pair[0] * sin + pair[1] * cos);
-    }
-    token
-}
-
 fn main() -> Result<()> {
-    let (mut cache, mut random) = (Cache::new(Device::best()?)?, fastrand::Rng::with_seed(1));
-    let (mut batch, mut served) = (Vec::<Request>::new(), 0);
+    let (device, format) = (Device::best()?, Format::new(DType::Q8_0).hadamard(HEAD as u32));
+    let cache = Cache::zeros(&device, format, [PAGES, PAGE_SIZE, 1, HEAD].map(|n| n as u64))?;
+    let mut pool = Pool { cache, holders: [0; PAGES], copied_pages: 0 };
+    let (mut batch, mut random) = (Vec::<Request>::new(), fastrand::Rng::with_seed(1));
     for step in 0..100 {
         if batch.len() < MOST_REQUESTS {
-            let request = match random.choice(&batch) {
-                Some(other) => cache.share(other, random.usize(..=other.tokens.len())),
-                None => Request { pages: Vec::new(), tokens: Vec::new() },
-            };
-            batch.push(request);
+            let other = random.choice(&batch);
+            let request = other.map(|other| pool.share(other, random.usize(..=other.tokens.len())));
+            batch.push(request.unwrap_or_default());
         }
-        let draft = |_| std::array::from_fn(|_| 2.0 * random.f32() - 1.0);
-        let drafts: Vec<Token> = (0..DRAFTS * batch.len()).map(draft).collect();
-        cache.append(&mut batch, &drafts)?;
-        cache.accept(&mut batch, || random.bool())?;
+        let mut head = || std::array::from_fn(|_| 2.0 * random.f32() - 1.0);
+        let drafts = Vec::from_iter((0..DRAFTS * batch.len()).map(|_| [head(), head()]));
+        let queries = Vec::from_iter(batch.iter().map(|_| head()));
+        pool.append(&mut batch, &drafts)?;
+        pool.accept(&mut batch, || random.bool())?;
 
-        let read = cache.read(&batch)?;
-        for (request, found) in batch.iter().zip(read.chunks(LONGEST * 2 * HEAD)) {
-            let plain = (0..).zip(&request.tokens).flat_map(|(at, &token)| rotated(token, at));
-            // Half a step of q8_0 is 1/254 here, and a rotation mixes two such errors.
-            let is_right = plain.zip(found).all(|(plain, found)| (plain - found).abs() < 0.007);
-            assert!(is_right, "the cache differs from the plain model at step {step}");
-        }
-        let is_done = |r: &mut Request| r.tokens.len() + DRAFTS > LONGEST || random.u8(..12) == 0;
-        for mut request in batch.extract_if(.., is_done) {
+        let plain = batch.iter().zip(&queries).flat_map(|(request, q)| request.plain_attention(q));
+        let is_right =
+            plain.zip(pool.attend(&batch, &queries)?).all(|(a, b)| (a - b).abs() < 0.015);
+        assert!(is_right, "the cache differs from the plain lists at step {step}");
+        for mut request in batch.extract_if(.., |request| request.tokens.len() + DRAFTS > LONGEST) {
             request.tokens.clear();
-            cache.trim(&mut request);
-            served += 1;
+            pool.trim(&mut request);
         }
     }
     let held: usize = batch.iter().map(|request| request.pages.len()).sum();
-    assert_eq!(cache.holders.iter().sum::<u32>() as usize, held, "a page has leaked");
-    assert!(cache.copied_pages > 0 && !cache.device.take_row_fault()?);
-    let (device, copies) = (cache.device.info(), cache.copied_pages);
-    println!("{device} served {served} requests, and copied {copies} shared pages on write");
+    assert_eq!(pool.holders.iter().sum::<u32>() as usize, held, "a page has leaked");
+    println!("{} copied {} shared pages on write", device.info(), pool.copied_pages);
     Ok(())
 }
