@@ -15,10 +15,9 @@ fn quantise_$op(at: u32, x: Run) {
 }
 #end
 #else
-fn dequantise_$op(block: u32, index: u32) -> vec4f {
-    let codes = half_$op(block + index / 4 * 2) >> (index % 4 * 4);
+fn from_codes_$op(word: u32, fifth_bits: u32) -> vec4f {
     // The even and the odd codes become two f16s each, which are 2¹⁴ too small.
-    let bytes = vec2u((codes & 0xff) | ((codes & 0xff00) << 8));
+    let bytes = vec2u((word & 0xff) | ((word & 0xff00) << 8));
     let magnitudes = (bytes << vec2u(9, 5)) & vec2u(0x0e000e00);
     let signs = (bytes << vec2u(12, 8)) & vec2u(0x80008000);
     return from_halves((magnitudes | signs).xyxy).xzyw * 0x1p14 * $scale;

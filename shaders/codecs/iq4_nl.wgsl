@@ -37,10 +37,9 @@ fn nearest_level_$op(x: vec4f) -> vec4f {
     return found;
 }
 #else
-fn dequantise_$op(block: u32, index: u32) -> vec4f {
-    let d = from_halves(vec4u(half_$op(block))).x;
+fn from_codes_$op(word: u32, fifth_bits: u32) -> vec4f {
     // This quartic passes within 0.44 of every level, and is far cheaper than looking them up.
-    let x = from_bytes(nibbles_$op(block, index), 8);
-    return d * round((((0.001586 * x + 0.08184) * x - 0.016812) * x + 11.44) * x + 1.433);
+    let x = from_bytes(word & 0x0f0f0f0f, 8);
+    return round((((0.001586 * x + 0.08184) * x - 0.016812) * x + 11.44) * x + 1.433);
 }
 #end

@@ -37,23 +37,12 @@ fn quantise_$op(at: u32, x: Run) {
     put_nibbles(at + $size / 2 - 8, codes);
 }
 #else
-fn dequantise_$op(block: u32, index: u32) -> vec4f {
-#if header_bytes == 4
-    let header = from_halves(vec4u(halves_$op(block)));
-#else
-    let header = from_halves(vec4u(half_$op(block)));
-#end
-    var codes = nibbles_$op(block, index);
+fn from_codes_$op(word: u32, fifth_bits: u32) -> vec4f {
+    var codes = word & 0x0f0f0f0f;
 #if levels == 32
     // The product moves bit `j` of these four to bit 4 of byte `j`, and no two of its terms meet.
-    let high_bits = (halves_$op(block + $size - 20) >> index) & 15;
-    codes |= (high_bits * 0x02040810) & 0x10101010;
+    codes |= ((fifth_bits & 15) * 0x02040810) & 0x10101010;
 #end
-#if header_bytes == 4
-    // The product is exact, so it may be fused.
-    return header.x * from_bytes(codes, 0) + header.y;
-#else
-    return header.x * from_bytes(codes, $levels / 2);
-#end
+    return from_bytes(codes, select($levels / 2.0, 0.0, $header_bytes == 4));
 }
 #end

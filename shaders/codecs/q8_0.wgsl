@@ -15,10 +15,8 @@ fn quantise_$op(at: u32, x: Run) {
 #end
 }
 #else
-fn dequantise_$op(block: u32, index: u32) -> vec4f {
-    let d = from_halves(vec4u(half_$op(block))).x;
-    let bytes = halves_$op(block + 2 + (index & 28)) >> (index % 4 * 8);
+fn from_codes_$op(word: u32, fifth_bits: u32) -> vec4f {
     // Flipping its sign bit adds 128 to a signed byte.
-    return d * from_bytes(bytes ^ 0x80808080, 128);
+    return from_bytes(word ^ 0x80808080, 128);
 }
 #end

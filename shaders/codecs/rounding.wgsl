@@ -3,8 +3,8 @@
 //
 // Each other file here is the codec of one operand. That of single elements defines `encode_$op` if
 // the operand is written and else `decode_$op`, between four values and the words that hold them.
-// That of blocks defines `quantise_$op` or `dequantise_$op`. That of codes multiplies by `$scale`,
-// which is 1 where `heads/scaling.wgsl` applies the scales instead.
+// That of blocks defines `quantise_$op` or `from_codes_$op`. That of codes multiplies by `$scale`,
+// which is 1 where the kernel applies the scales instead.
 
 const MAGNITUDE = 0x7fffffffu;
 const INFINITY = 0x7f800000u;
@@ -85,6 +85,14 @@ fn from_bytes(bytes: u32, origin: f32) -> vec4f {
 fn from_halves(words: vec4u) -> vec4f {
 #if exact_f16_builtins
     return vec4f(unpack2x16float(words.x), unpack2x16float(words.y));
+#elif !keeps_every_bit
+    // Half as many operations, which may change a NaN's payload and a zero's sign. With all of its
+    // upper bits set, the exponent is 2¹¹² too large, and a subnormal has a leading 1 to take off.
+    let shifted = bitcast<vec4u>(bitcast<vec4i>(words.xxyy << vec4u(16, 0, 16, 0)) >> vec4u(3));
+    let large = (shifted | vec4u(0x70000000)) & vec4u(0xffffe000);
+    let x = bitcast<vec4f>(large) * 0x1p-112;
+    let least_normal = bitcast<vec4f>((large & vec4u(~MAGNITUDE)) | vec4u(F16.least_normal));
+    return select(x, 2 * x - least_normal, abs(x) < abs(least_normal));
 #else
     let codes = spread(words, 2);
     let code = codes & vec4u(0x7fff);

@@ -12,7 +12,8 @@ use crate::backend::{Kernels, Launches, Program, StreamId};
 use crate::error::{Error, Result};
 use crate::op::Call;
 use crate::plan::wgsl::{
-    self, Dispatch, FAULT_BINDING, FIRST_OPERAND_BINDING, Kernel, PARAMS_BINDING, TABLE_BINDING,
+    self, Dispatch, FAULT_BINDING, FIRST_OPERAND_BINDING, Family, Kernel, PARAMS_BINDING,
+    TABLE_BINDING,
 };
 use crate::{Backend, Bound, Device};
 
@@ -110,7 +111,9 @@ impl Program for Compiled {
     fn is_general(&self, call: &Call<'_, '_>, among: Kernels) -> Result<bool> {
         let prepared = (among == Kernels::Prepared).then_some(&self.kernels[..]);
         let groups = |dispatch: &&Dispatch| dispatch.grid.map(u64::from).iter().product::<u64>();
-        let dispatches = wgsl::plan(call, &self.gpu.limits, prepared)?;
+        let mut dispatches = wgsl::plan(call, &self.gpu.limits, prepared)?;
+        // A merge has many workgroups, and little work.
+        dispatches.retain(|dispatch| !matches!(dispatch.kernel.family, Family::Merge(_)));
         Ok(dispatches.iter().max_by_key(groups).is_some_and(|largest| largest.kernel.is_general()))
     }
 }

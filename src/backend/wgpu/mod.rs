@@ -23,7 +23,7 @@ pub(crate) use memory::Allocation;
 
 use super::{Engine, Pending, Program, StreamId};
 use crate::error::{Error, Result};
-use crate::op::Call;
+use crate::op::{Call, Op};
 use crate::plan::wgsl::{Dialect, Kernel, Limits, OPERANDS, THREADS};
 use crate::tensor::Storage;
 use crate::{Backend, Buffer, Device, DeviceInfo};
@@ -81,6 +81,7 @@ impl Gpu {
                     && adapter.driver == "NVIDIA",
                 keeps_loops: adapter.name.contains("SwiftShader")
                     || adapter.backend == wgpu::Backend::BrowserWebGpu && !info.kind.is_gpu(),
+                is_software: !info.kind.is_gpu(),
             },
             uploads: Default::default(),
             pipelines: Mutex::default(),
@@ -124,6 +125,9 @@ fn limits(device: &wgpu::Limits, is_gpu: bool) -> Result<Limits> {
         uniform_bytes: device.max_uniform_buffer_binding_size,
         groups_per_axis: device.max_compute_workgroups_per_dimension,
         deep_elements: if is_gpu { Limits::WEBGPU.deep_elements } else { 1 << 14 },
+        busy_groups: if is_gpu { Limits::WEBGPU.busy_groups } else { 32 },
+        // lavapipe silently ends a shader's loops after 65,535 rounds in all.
+        entries_a_group: if is_gpu { Limits::WEBGPU.entries_a_group } else { 2048 },
     })
 }
 
@@ -156,6 +160,10 @@ impl Engine for Gpu {
 
     fn take_row_fault(&self) -> bool {
         self.fetched_fault.swap(false, Relaxed)
+    }
+
+    fn scratch_bytes(&self, op: &Op) -> u64 {
+        crate::plan::wgsl::scratch_bytes(op, &self.limits)
     }
 
     fn check(&self, call: &Call<'_, '_>, show: &mut dyn FnMut(&dyn Display)) -> Result<()> {

@@ -97,6 +97,11 @@ impl Access {
         self.dtype == widest.dtype && self.width <= widest.width && is_aligned && is_dense
     }
 
+    /// Says whether it reads a cache of single elements one by one, which is slow.
+    pub fn is_scalar(&self) -> bool {
+        !self.packed && !self.dtype.is_block()
+    }
+
     pub fn group(&self) -> Option<u32> {
         self.scaling?.group
     }

@@ -137,6 +137,12 @@ impl Bindings {
         Self { kinds: clusters.iter().map(kind).collect(), of: Some(binding_numbers(&clusters)) }
     }
 
+    /// Gives a binding for each of the `roles`, wherever their tensors lie.
+    pub(super) fn by_role(accesses: &PerOperand<Access>, roles: &PerOperand<Role>) -> Self {
+        let spans = roles.map(|role| Some(Span { buffer: role?, bytes: 0..1 }));
+        Self::fitted(accesses, &spans, &Limits::WEBGPU)
+    }
+
     /// Binds operands that lie as in `spans`, if these bindings can.
     pub(super) fn bind(&self, spans: &PerOperand<Span>, limits: &Limits) -> Option<Assignment> {
         let mut bound: ArrayVec<Option<Span>, OPERANDS> = self.kinds.iter().map(|_| None).collect();

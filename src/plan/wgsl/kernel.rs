@@ -2,10 +2,13 @@
 
 use std::fmt;
 
+use super::attention::{self, K, OUT, V};
 use super::bindings::Bindings;
 use super::{
-    Access, COS_SIN, HeadsShape, LANES, LaneOperands, LaneShape, PerOperand, ROWS, SOURCE_ROWS,
+    Access, COS_SIN, Contents, HeadsShape, LANES, LaneOperands, LaneShape, PerOperand, ROWS,
+    SOURCE_ROWS, Sharing, SplitShape,
 };
+use crate::op::Role;
 
 pub(crate) const PARAMS_BINDING: u32 = 0;
 pub(crate) const TABLE_BINDING: u32 = 1;
@@ -41,9 +44,16 @@ pub(crate) struct Kernel {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[expect(clippy::large_enum_variant, reason = "a kernel is several times as large anyway")]
 pub(crate) enum Family {
-    Copy { verbatim: bool },
-    Transpose { verbatim: bool },
+    Copy {
+        verbatim: bool,
+    },
+    Transpose {
+        verbatim: bool,
+    },
     Heads(HeadsShape),
+    /// The two kernels of attention.
+    Split(SplitShape),
+    Merge(Sharing),
 }
 
 /// How the table of steps is bound.
@@ -57,6 +67,28 @@ pub(crate) enum Table {
 }
 
 impl Kernel {
+    /// Gives a kernel with a binding for each of the operands' `roles`. If it writes only scratch
+    /// memory, the others can then overlap in any way.
+    pub(super) fn with_own_bindings(
+        family: Family,
+        accesses: PerOperand<Access>,
+        roles: &PerOperand<Role>,
+    ) -> Self {
+        Self { family, accesses, bindings: Bindings::by_role(&accesses, roles), is_counted: false }
+    }
+
+    /// Says whether its accesses work on operands whose widest are `widest`.
+    pub(super) fn suits_accesses(&self, widest: &PerOperand<Access>) -> bool {
+        self.operands().all(|(op, access)| widest[op].is_some_and(|widest| access.suits(&widest)))
+    }
+
+    pub fn contents(&self, op: usize) -> Contents {
+        match self.family {
+            Family::Split(_) | Family::Merge(_) => attention::contents(op),
+            _ => Contents::in_heads(op),
+        }
+    }
+
     pub fn operands(&self) -> impl Iterator<Item = (usize, &Access)> {
         self.accesses.iter().enumerate().filter_map(|(op, access)| Some((op, access.as_ref()?)))
     }
@@ -70,7 +102,11 @@ impl Kernel {
 
     /// Says whether it picks rows by indices or positions, and so can raise the row fault.
     pub fn has_indices(&self) -> bool {
-        [ROWS, SOURCE_ROWS, COS_SIN].iter().any(|&op| self.accesses[op].is_some())
+        match self.family {
+            Family::Split(_) => true,
+            Family::Merge(_) => false,
+            _ => [ROWS, SOURCE_ROWS, COS_SIN].iter().any(|&op| self.accesses[op].is_some()),
+        }
     }
 
     /// Says whether output `op` is indexed, so that several tokens can write the same bytes.
@@ -88,6 +124,16 @@ impl Kernel {
 
     /// Says whether it is the slow kernel that suits every layout.
     pub fn is_general(&self) -> bool {
+        match self.family {
+            Family::Split(_) => {
+                [K, V].iter().any(|&op| self.accesses[op].is_some_and(|a| a.is_scalar()))
+            }
+            _ => self.is_routed(),
+        }
+    }
+
+    /// Says whether each dispatch tells it which binding an operand is in.
+    pub fn is_routed(&self) -> bool {
         self.bindings.of.is_none()
     }
 
@@ -150,16 +196,21 @@ impl Kernel {
 /// Names the family, each lane's vector width and dtypes, and whatever makes the kernel slow or fast.
 impl fmt::Display for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self.family {
-            Family::Copy { .. } => "copy",
-            Family::Transpose { .. } => "transpose",
-            Family::Heads(_) => "heads",
-        })?;
-        for ops in (0..LANES).map(LaneOperands::of) {
-            let Some(src) = self.accesses[ops.src] else { continue };
-            write!(f, " x{} {}", src.width, src.dtype)?;
-            let mut outputs = ops.outputs().into_iter().filter_map(|op| self.accesses[op]);
-            outputs.try_for_each(|output| write!(f, ">{}", output.dtype))?;
+        let lane = |ops: LaneOperands| ops.sides().to_vec();
+        let lanes = || Vec::from_iter((0..LANES).map(LaneOperands::of).map(lane));
+        let (name, paths) = match self.family {
+            Family::Copy { .. } => ("copy", lanes()),
+            Family::Transpose { .. } => ("transpose", lanes()),
+            Family::Heads(_) => ("heads", lanes()),
+            Family::Split(_) => ("attention", vec![vec![K], vec![V]]),
+            Family::Merge(_) => ("merge", vec![vec![OUT]]),
+        };
+        f.write_str(name)?;
+        for path in paths {
+            let mut accesses = path.into_iter().filter_map(|op| self.accesses[op]);
+            let Some(first) = accesses.next() else { continue };
+            write!(f, " x{} {}", first.width, first.dtype)?;
+            accesses.try_for_each(|output| write!(f, ">{}", output.dtype))?;
         }
         let traits = [
             (matches!(&self.family, Family::Heads(shape) if shape.is_deep), " deep"),

@@ -5,6 +5,7 @@
 //! from the most specialised to the general one, which suits every piece of its signature.
 
 mod access;
+mod attention;
 mod bindings;
 mod copy;
 mod growth;
@@ -20,6 +21,7 @@ mod tests;
 use arrayvec::ArrayVec;
 
 pub(crate) use access::{Access, Scaling};
+pub(crate) use attention::{Chunking, Sharing, SplitShape};
 pub(crate) use bindings::Span;
 pub(crate) use growth::Growth;
 pub(crate) use heads::{HeadsShape, LaneShape};
@@ -51,6 +53,10 @@ pub(crate) struct Limits {
     pub groups_per_axis: u32,
     /// From this many elements on, there is work for every core with several heads a thread.
     pub deep_elements: u64,
+    /// The workgroups of attention that keep every core busy.
+    pub busy_groups: u64,
+    /// The entries that one of them takes at most, on average.
+    pub entries_a_group: u64,
 }
 
 impl Limits {
@@ -62,6 +68,8 @@ impl Limits {
         uniform_bytes: 64 << 10,
         groups_per_axis: 65_535,
         deep_elements: 1 << 20,
+        busy_groups: 512,
+        entries_a_group: 1 << 18,
     };
 }
 
@@ -87,7 +95,18 @@ pub(crate) fn plan(
         planner.cover_job(piece, prepared, &mut dispatches)?;
     }
     each_copy(&call.op, |piece| planner.cover_job(piece, prepared, &mut dispatches))?;
+    if let Op::Attention(op) = &call.op {
+        attention::plan(op, &planner, prepared, &mut dispatches)?;
+    }
     Ok(dispatches)
+}
+
+/// Gives the scratch memory that the dispatches for `op` need.
+pub(crate) fn scratch_bytes(op: &Op, limits: &Limits) -> u64 {
+    match op {
+        Op::Attention(op) => attention::scratch_bytes(op, limits),
+        _ => 0,
+    }
 }
 
 fn each_copy(op: &Op, mut visit: impl FnMut(&CopyPiece) -> Result<()>) -> Result<()> {
@@ -125,12 +144,10 @@ pub(crate) fn kernels_to_prepare(call: &Call<'_, '_>, limits: &Limits) -> Result
     let planner = Planner::new(&call.memory, limits);
     let passes = HeadsPiece::of(&call.op)?;
     let mut found = Vec::from_iter(passes.iter().flat_map(|piece| piece.kernels(&planner)));
-    each_copy(&call.op, |piece| {
-        found.extend(piece.kernels(&planner));
-        Ok(())
-    })?;
-    if let Some(sample) = CopyJob::sample(&call.op).filter(|_| found.is_empty()) {
-        found.extend(CopyPiece::of(&sample)?.iter().flat_map(|piece| piece.kernels(&planner)));
+    match &call.op {
+        Op::Attention(op) => found.extend(attention::kernels(op, &planner)?),
+        op if passes.is_empty() => found.extend(copy_kernels(op, &planner)?),
+        _ => {}
     }
     found.sort_by_key(Kernel::is_general);
     let mut kernels = Vec::new();
@@ -140,6 +157,18 @@ pub(crate) fn kernels_to_prepare(call: &Call<'_, '_>, limits: &Limits) -> Result
         }
     }
     Ok(kernels)
+}
+
+fn copy_kernels(op: &Op, planner: &Planner<'_>) -> Result<Vec<Kernel>> {
+    let mut found = Vec::new();
+    each_copy(op, |piece| {
+        found.extend(piece.kernels(planner));
+        Ok(())
+    })?;
+    if let Some(sample) = CopyJob::sample(op).filter(|_| found.is_empty()) {
+        found.extend(CopyPiece::of(&sample)?.iter().flat_map(|piece| piece.kernels(planner)));
+    }
+    Ok(found)
 }
 
 fn check_rows(requested: u64) -> Result<()> {

@@ -18,6 +18,29 @@ pub(crate) const DST: usize = LaneOperands::of(0).out;
 
 pub(crate) type PerOperand<T> = [Option<T>; OPERANDS];
 
+/// What an operand holds, which decides the functions that a shader has for it.
+#[derive(Clone, Copy)]
+pub(crate) enum Contents {
+    /// Values or codes, singly or in blocks.
+    Elements,
+    Scales {
+        of: usize,
+    },
+    Indices,
+    Positions,
+}
+
+impl Contents {
+    /// For an operand of a copy, or of a pass over heads.
+    pub fn in_heads(op: usize) -> Self {
+        match op {
+            POSITIONS => Self::Positions,
+            ROWS | SOURCE_ROWS => Self::Indices,
+            _ => LaneOperands::codes_of(op).map_or(Self::Elements, |of| Self::Scales { of }),
+        }
+    }
+}
+
 /// The numbers of one lane's operands.
 pub(crate) struct LaneOperands {
     pub src: usize,

@@ -86,4 +86,25 @@ shader_structs! {
         reserved_slot: [u32; 2],
         sine_sign: f32,
     } + 1
+
+    struct AttentionParams {
+        cache: CacheWindow,
+        sequences: u32,
+        tokens: u32,
+        group_size: u32,
+        bundles_per_head: u32,
+        bundles_per_sequence: u32,
+        splits: u32,
+        length_shift: u32,
+        entries: u32,
+        window: [u32; 2],
+        later_tokens: u32,
+        resumes: u32,
+        key_hadamard: u32,
+        value_hadamard: u32,
+        score_scale: f32,
+        value_scale: f32,
+        soft_cap: f32,
+        merged_columns: u32,
+    } + 2
 }

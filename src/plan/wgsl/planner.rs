@@ -4,7 +4,7 @@ use super::bindings::{Bindings, clusters};
 use super::operands::OperandSet;
 use super::{Access, Dispatch, Family, Growth, Kernel, Limits, OPERANDS, PerOperand, Span, params};
 use crate::error::{Error, Result};
-use crate::op::{Memory, Role, Scale};
+use crate::op::{Memory, Operand, Role, Scale};
 
 /// Each dispatch holds a buffer and a bind group, and drivers fail without warning at some tens of
 /// thousands of those.
@@ -18,6 +18,27 @@ pub(super) struct Place {
     pub extent: u64,
     pub strides: [u64; 4],
     pub scale: Scale,
+}
+
+impl Place {
+    pub fn of(operand: &Operand) -> Self {
+        let Operand { role, dtype, address, strides, scale, .. } = *operand;
+        let reaches = (0..4).map(|axis| reach(operand, axis));
+        let extent = reaches.fold(dtype.block_bytes(), u64::saturating_add);
+        Self { role, address, extent, strides, scale }
+    }
+}
+
+/// Gives the bytes from an operand's first step along `axis` to its last.
+///
+/// It saturates, since an empty operand of a call that is being prepared can have any strides.
+pub(super) fn reach(operand: &Operand, axis: usize) -> u64 {
+    let (size, run) = (operand.shape[axis], u64::from(operand.run));
+    let (steps, within) = match axis {
+        3 => (operand.dtype.blocks(size) / run, (run - 1) * operand.dtype.block_bytes()),
+        _ => (size, 0),
+    };
+    steps.saturating_sub(1).saturating_mul(operand.strides[axis]).saturating_add(within)
 }
 
 /// Why a piece can't be one dispatch.

@@ -146,13 +146,12 @@ impl Piece for CopyPiece {
         let width = kernel.accesses[SRC].map_or(1, |src| src.width);
         let widest = match kernel.family {
             Family::Transpose { .. } => Transpose::of(self).map(|transpose| transpose.accesses),
-            _ => self
+            Family::Copy { .. } => self
                 .has_vectors(width)
                 .then(|| self.accesses(|op, walk| self.widest_access(op, walk, width))),
+            _ => None,
         };
-        widest.is_some_and(|widest| {
-            kernel.operands().all(|(op, access)| widest[op].is_some_and(|w| access.suits(&w)))
-        })
+        widest.is_some_and(|widest| kernel.suits_accesses(&widest))
     }
 
     fn work(&self, kernel: &Kernel, _: &Limits) -> Option<Work> {

@@ -21,9 +21,9 @@
 //! A move has a window on each side, and so a dispatch for each pair of windows. Those would take
 //! its pairs out of turn, so moves in order are first cut down to one pair a piece.
 
-use super::piece::{HeadsPiece, granule, reach};
+use super::piece::{HeadsPiece, granule};
 use crate::op::Addressing;
-use crate::plan::wgsl::planner::{Excess, cut_point};
+use crate::plan::wgsl::planner::{Excess, cut_point, reach};
 use crate::plan::wgsl::{COS_SIN, LaneOperands, OPERANDS, POSITIONS};
 
 /// The most moves that a thread makes in one dispatch. A long chain of dependent loads can outlast a

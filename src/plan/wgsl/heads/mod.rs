@@ -19,18 +19,10 @@ use super::{
 use crate::Quantiser;
 use crate::op::{Boost, Operand};
 use crate::rope::Pairing;
-use piece::reach;
 use shape::Fit;
 
 /// The shader's `MAGNIFIER`, squared.
 const MAGNIFIER_SQUARED: f64 = (1_u128 << 80) as f64 * (1_u128 << 80) as f64;
-
-fn place(operand: &Operand) -> Place {
-    let Operand { role, dtype, address, strides, scale, .. } = *operand;
-    let reaches = (0..4).map(|axis| reach(operand, axis));
-    let extent = reaches.fold(dtype.block_bytes(), u64::saturating_add);
-    Place { role, address, extent, strides, scale }
-}
 
 fn quantiser(output: &Operand) -> QuantiserParams {
     let (scale, Quantiser { least_peak, least_scale, .. }) =
@@ -73,7 +65,7 @@ impl HeadsPiece {
         for (lane, shape) in lanes.filter_map(|lane| Some((lane, shapes[lane]?))) {
             for (op, operand) in self.lane_operands(lane) {
                 accesses[op] = Some(shape.widest_access(self, op, &operand));
-                places[op] = Some(place(&operand));
+                places[op] = Some(Place::of(&operand));
             }
         }
         // Beside the caller's angles, the steps only say which axis a pair follows.
@@ -236,7 +228,7 @@ impl HeadsPiece {
 impl Piece for HeadsPiece {
     fn places(&self) -> PerOperand<Place> {
         let mut places = [None; OPERANDS];
-        self.touched().for_each(|(op, operand)| places[op] = Some(place(&operand)));
+        self.touched().for_each(|(op, operand)| places[op] = Some(Place::of(&operand)));
         places
     }
 

@@ -230,15 +230,3 @@ pub(super) fn granule(lane: &Lane) -> Option<u64> {
     let needs_whole = lane.needs_whole_heads() && lane.src.shape[3] > 0;
     blocks.chain(lane.mixed_run().map(u64::from)).max().filter(|_| !needs_whole)
 }
-
-/// Gives the bytes from an operand's first step along `axis` to its last.
-///
-/// It saturates, since an empty operand of a call that is being prepared can have any strides.
-pub(super) fn reach(operand: &Operand, axis: usize) -> u64 {
-    let (size, run) = (operand.shape[axis], u64::from(operand.run));
-    let (steps, within) = match axis {
-        3 => (operand.dtype.blocks(size) / run, (run - 1) * operand.dtype.block_bytes()),
-        _ => (size, 0),
-    };
-    steps.saturating_sub(1).saturating_mul(operand.strides[axis]).saturating_add(within)
-}

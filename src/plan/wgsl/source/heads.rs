@@ -27,16 +27,18 @@ pub(super) fn join(scope: &Scope, kernel: &Kernel, shape: &HeadsShape, out: &mut
         .with("has_cos_sin", kernel.accesses[COS_SIN].is_some())
         .with("shifts", shape.shifts)
         .with("in_order", shape.in_order);
-    scope.expand(fragment!("heads/heads"), out);
+    scope.expand(fragment!("access/slots"), out);
+    scope.expand(fragment!("families/heads/heads"), out);
     if lanes.clone().any(|(_, lane)| lane.norms) {
-        scope.expand(fragment!("heads/norm"), out);
+        scope.expand(fragment!("families/heads/norm"), out);
     }
     if lanes.clone().any(|(_, lane)| lane.hadamard.is_some()) {
-        scope.expand(fragment!("heads/hadamard"), out);
+        scope.expand(fragment!("families/heads/hadamard"), out);
     }
-    for (op, text) in
-        [(POSITIONS, fragment!("heads/positions")), (COS_SIN, fragment!("heads/cos_sin"))]
-    {
+    for (op, text) in [
+        (POSITIONS, fragment!("families/heads/positions")),
+        (COS_SIN, fragment!("families/heads/cos_sin")),
+    ] {
         if let Some(access) = &kernel.accesses[op] {
             with_operand(scope.clone(), kernel, op, access).expand(text, out);
         }
@@ -47,7 +49,7 @@ pub(super) fn join(scope: &Scope, kernel: &Kernel, shape: &HeadsShape, out: &mut
             .clone()
             .with("table_binding", TABLE_BINDING)
             .with("uniform_entries", entries)
-            .expand(fragment!("heads/rotation"), out);
+            .expand(fragment!("families/heads/rotation"), out);
     }
     scaling::declare_memory(kernel, shape, out);
     lanes.for_each(|(number, lane)| join_lane(scope.clone(), kernel, number, lane, out));
@@ -129,18 +131,18 @@ fn join_lane(scope: Scope, kernel: &Kernel, number: usize, lane: &LaneShape, out
     if let (Some(tokens), Some(cache)) = (lane.across, &kernel.accesses[ops.cache]) {
         let scope = with_operand(scope, kernel, ops.cache, cache).with("strip", STRIP);
         let scope = scope.with("tokens_a_word", tokens).with("verbatim", lane.is_verbatim());
-        return scope.expand(fragment!("heads/across"), out);
+        return scope.expand(fragment!("families/heads/across"), out);
     }
-    scope.expand(fragment!("heads/spots"), out);
-    scope.expand(fragment!("heads/stages"), out);
+    scope.expand(fragment!("families/heads/spots"), out);
+    scope.expand(fragment!("families/heads/stages"), out);
     for (op, keeps_bits) in ops.outputs().into_iter().zip(lane.keeps_bits) {
         if let (Some(access), Some(keeps_bits)) = (&kernel.accesses[op], keeps_bits) {
             let scope = with_operand(scope.clone(), kernel, op, access)
                 .with("keeps_bits", keeps_bits)
                 .with("follows_out", op == ops.cache && has(ops.out));
-            scope.expand(fragment!("heads/output"), out);
+            scope.expand(fragment!("families/heads/output"), out);
             scaling::join_output(scope, kernel, lane, op, out);
         }
     }
-    scope.expand(fragment!("heads/lane"), out);
+    scope.expand(fragment!("families/heads/lane"), out);
 }

@@ -1,5 +1,6 @@
 //! Joins the fragments in `shaders/` into the source of one kernel.
 
+mod attention;
 mod codecs;
 mod heads;
 mod scaling;
@@ -7,8 +8,8 @@ mod template;
 
 use super::bindings::Binding;
 use super::{
-    Access, COS_SIN, DST, FAULT_BINDING, FIRST_OPERAND_BINDING, Family, Kernel, LaneOperands,
-    OPERANDS, POSITIONS, ROWS, SRC, TRANSPOSE_PATCH, TRANSPOSE_TILE,
+    Access, Contents, DST, FAULT_BINDING, FIRST_OPERAND_BINDING, Family, Kernel, OPERANDS, ROWS,
+    SRC, TRANSPOSE_PATCH, TRANSPOSE_TILE,
 };
 use crate::format::ScaleHome;
 use crate::plan::MAX_AXES;
@@ -28,14 +29,18 @@ pub(crate) struct Dialect {
     pub exact_f16_builtins: bool,
     /// SwiftShader, the browsers' software adapter, takes minutes to compile an unrolled kernel.
     pub keeps_loops: bool,
+    /// lavapipe compiles attention in half the time if that keeps its loops too.
+    pub is_software: bool,
 }
 
 pub(crate) fn source(kernel: &Kernel, dialect: Dialect) -> String {
     let any = |test: fn(&Access) -> bool| kernel.operands().any(|(_, access)| test(access));
+    let attends = matches!(kernel.family, Family::Split(_) | Family::Merge(_));
     let scope = Scope::default()
-        .with("keeps_loops", dialect.keeps_loops)
+        .with("keeps_loops", dialect.keeps_loops || dialect.is_software && attends)
         .with("exact_f16_builtins", dialect.exact_f16_builtins)
-        .with("is_general", kernel.is_general())
+        .with("keeps_every_bit", !attends)
+        .with("is_general", kernel.is_routed())
         .with("is_counted", kernel.is_counted)
         .with("operands", OPERANDS)
         .with("threads", kernel.threads())
@@ -50,8 +55,8 @@ pub(crate) fn source(kernel: &Kernel, dialect: Dialect) -> String {
     let shared = [
         (true, fragment!("common")),
         (true, fragment!("codecs/rounding")),
-        (kernel.has_indices(), fragment!("memory/rows")),
-        (kernel.uses_tile(), fragment!("memory/tile")),
+        (kernel.has_indices(), fragment!("access/rows")),
+        (kernel.uses_tile(), fragment!("access/tile")),
         (quantises || scales, fragment!("codecs/exact")),
         (quantises, fragment!("codecs/quantise")),
         (scales, fragment!("codecs/scaling")),
@@ -63,21 +68,23 @@ pub(crate) fn source(kernel: &Kernel, dialect: Dialect) -> String {
         .filter(|&(is_used, _)| is_used)
         .for_each(|(_, text)| scope.expand(text, out));
     for (index, binding) in (0..).zip(&kernel.bindings.kinds) {
-        binding_scope(&scope, index, binding).expand(fragment!("memory/binding"), out);
+        binding_scope(&scope, index, binding).expand(fragment!("access/binding"), out);
     }
     for (op, access) in kernel.operands() {
         operand(&with_operand(scope.clone(), kernel, op, access), kernel, op, access, out);
     }
     match &kernel.family {
         Family::Heads(shape) => heads::join(&scope, kernel, shape, out),
+        Family::Split(shape) => attention::join_split(scope, kernel, shape, out),
+        Family::Merge(sharing) => attention::join_merge(scope, kernel, sharing, out),
         Family::Copy { verbatim } => {
-            copy_scope(scope, kernel, *verbatim, out).expand(fragment!("copy/copy"), out);
+            copy_scope(scope, kernel, *verbatim, out).expand(fragment!("families/copy/copy"), out);
         }
         Family::Transpose { verbatim } => copy_scope(scope, kernel, *verbatim, out)
             .with("tile_x", TRANSPOSE_TILE[0])
             .with("tile_y", TRANSPOSE_TILE[1])
             .with("patch_x", TRANSPOSE_PATCH)
-            .expand(fragment!("copy/transpose"), out),
+            .expand(fragment!("families/copy/transpose"), out),
     }
     text
 }
@@ -125,23 +132,24 @@ fn with_operand(scope: Scope, kernel: &Kernel, op: usize, access: &Access) -> Sc
 
 /// Appends the functions that load or store one operand, and that convert its elements.
 fn operand(scope: &Scope, kernel: &Kernel, op: usize, access: &Access, out: &mut String) {
-    if kernel.is_general() {
+    if kernel.is_routed() {
         // Bindings are numbered in the order of their first operands.
         let most = kernel.operands().take_while(|&(other, _)| other <= op).count();
         let bindings = 0..kernel.bindings.kinds.len().min(most);
-        scope.clone().with_list("bindings", bindings).expand(fragment!("memory/routed"), out);
+        scope.clone().with_list("bindings", bindings).expand(fragment!("access/routed"), out);
     }
-    let memory = match LaneOperands::lane_of(op) {
-        None if op == POSITIONS => return,
-        None if op != COS_SIN => return scope.expand(fragment!("memory/load_rows"), out),
-        _ if LaneOperands::codes_of(op).is_some() => {
-            return scope.expand(fragment!("memory/scales"), out);
+    let memory = match kernel.contents(op) {
+        Contents::Positions => return,
+        Contents::Indices => return scope.expand(fragment!("access/indices"), out),
+        Contents::Scales { of } => {
+            let group = kernel.accesses[of].as_ref().and_then(Access::group).unwrap_or(0);
+            return scope.clone().with("group", group).expand(fragment!("access/scales"), out);
         }
         _ if access.encodes_blocks() => {
-            kernel.uses_tile().then_some(fragment!("memory/store_blocks"))
+            kernel.uses_tile().then_some(fragment!("access/store_blocks"))
         }
-        _ if access.dtype.is_block() => Some(fragment!("memory/load_blocks")),
-        _ => Some(fragment!("memory/elements")),
+        _ if access.dtype.is_block() => Some(fragment!("access/load_blocks")),
+        _ => Some(fragment!("access/elements")),
     };
     let codes = (access.written && access.dtype.takes_scale()).then_some(fragment!("codecs/codes"));
     let fragments = [memory, codes, codecs::codec(access.dtype)];
@@ -163,6 +171,6 @@ fn copy_scope(scope: Scope, kernel: &Kernel, verbatim: bool, out: &mut String) -
             .with("destinations", if dst.encodes_blocks() { 1 } else { 4 })
             .with("batches", 32 / (4 * src.width).min(32));
     }
-    scope.expand(fragment!("copy/walk"), out);
+    scope.expand(fragment!("families/copy/walk"), out);
     scope
 }

@@ -66,7 +66,7 @@ pub(super) fn declare_memory(kernel: &Kernel, shape: &HeadsShape, out: &mut Stri
     scope
         .with("words", words)
         .with("shares_cells", shares_cells)
-        .expand(fragment!("heads/exchange"), out);
+        .expand(fragment!("families/heads/exchange"), out);
 }
 
 /// Appends the scaling of output `op`, if it has any.
@@ -95,5 +95,5 @@ pub(super) fn join_output(
         .with("divides", divides)
         .with("powers_of_two", powers_of_two)
         .with("rounds_to", rounds_to.map_or("f32", |dtype| dtype.name()))
-        .expand(fragment!("heads/scaling"), out);
+        .expand(fragment!("families/heads/scaling"), out);
 }

@@ -32,6 +32,7 @@ impl<'a> Replay<'a> {
             Family::Copy { .. } => replay.copy(trips),
             Family::Transpose { .. } => replay.transpose(trips),
             Family::Heads(shape) => replay.heads(shape, trips),
+            Family::Split(_) | Family::Merge(_) => unreachable!("attention moves no elements"),
         }
     }
 

@@ -117,7 +117,11 @@ fn every_line_and_dtype_is_valid_and_translates_to_spirv_msl_and_hlsl() {
     let without_numbers = |line: &str| line.replace(|c: char| c.is_ascii_digit(), "");
     let largest = largest_kernels().unwrap();
     for (index, kernel) in largest.into_iter().chain(kernels().cloned()).enumerate() {
-        let dialect = Dialect { exact_f16_builtins: index % 2 == 1, keeps_loops: index % 3 == 1 };
+        let dialect = Dialect {
+            exact_f16_builtins: index % 2 == 1,
+            keeps_loops: index % 3 == 1,
+            is_software: false,
+        };
         let source = wgsl::source(&Kernel { is_counted: index % 5 < 2, ..kernel.clone() }, dialect);
         let known = lines.len() + uses.len();
         let family = std::mem::discriminant(&kernel.family);
@@ -162,6 +166,7 @@ fn the_host_lays_parameters_out_as_the_shaders_do() {
         ("copy", vec![host!("Job", CopyParams), walk]),
         ("transpose", vec![host!("Job", TransposeParams), walk]),
         ("heads", [&[host!("Job", HeadsParams)][..], &lane].concat()),
+        ("attention", vec![host!("Job", AttentionParams), lane[1]]),
     ];
     for (family, structs) in families {
         let kernel = kernels().find(|kernel| kernel.to_string().starts_with(family)).unwrap();

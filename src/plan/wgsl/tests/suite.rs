@@ -7,7 +7,7 @@ use pollster::block_on;
 
 use crate::backend::{Engine, Pending, Program, StreamId, ready};
 use crate::conformance::{self, Launch};
-use crate::op::{Call, Memory};
+use crate::op::{Call, Memory, Op};
 use crate::plan::wgsl::{self, Family, Kernel, Limits};
 use crate::tensor::Storage;
 use crate::{Backend, Buffer, Device, DeviceInfo, Result, Tensor};
@@ -56,6 +56,10 @@ impl Engine for DryRun {
 
     fn take_row_fault(&self) -> bool {
         false
+    }
+
+    fn scratch_bytes(&self, op: &Op) -> u64 {
+        wgsl::scratch_bytes(op, &Limits::WEBGPU)
     }
 
     fn run(&self, _: StreamId, call: &Call<'_, '_>) -> Result<()> {

@@ -32,7 +32,13 @@ fn store_scales_$op(address: u32, count: u32, bits: u32) {
     write_$binding(address, 1, vec4u(bits));
 }
 #else
-fn load_scale_$op(address: u32) -> f32 {
+// Gives the scale of a column of the head whose scales start at `head`.
+fn load_scale_$op(head: u32, column: u32) -> f32 {
+#if group == 0
+    let address = head;
+#else
+    let address = head + column / $group * params.operands[$op].strides.w;
+#end
 #if size == 1
     return scale_of_$op((read_$binding(address, 1).x >> (address % 4 * 8)) & 0xff);
 #else

@@ -23,7 +23,7 @@ fn scaled_output_$op(
 #if has_scales && !has_groups
     let head = spot_$lane(member, 2 * item).head;
     let address = params.operands[$scales].start + head * params.operands[$scales].strides.z;
-    let scale = rounded(vec4f(load_scale_$scales(address) * quantiser.scale)).x;
+    let scale = rounded(vec4f(load_scale_$scales(address, 0) * quantiser.scale)).x;
 #elif !has_groups
     let scale = quantiser.scale;
 #end

@@ -153,13 +153,10 @@ fn destinations_$lane(member: Member, row: u32, later: u32) -> vec2u {
 
 #if src_has_scales
 fn source_scale_$lane(member: Member, spot: Spot) -> f32 {
-    let scales = params.operands[$src_scales];
-    var address = source_address_$lane($src_scales, member) + spot.head * scales.strides.z;
-#if src_group != 0
-    address += select(spot.column / $src_group, 0, $src_group == $head_size) * scales.strides.w;
-#end
+    let head = source_address_$lane($src_scales, member) + spot.head * params.operands[$src_scales].strides.z;
+    let scale = load_scale_$src_scales(head, select(spot.column, 0, $src_group == $head_size));
     // A compiler that saw the product could multiply the codes by one of its factors first.
-    return rounded(vec4f(load_scale_$src_scales(address) * params.operands[$src].scale)).x;
+    return rounded(vec4f(scale * params.operands[$src].scale)).x;
 }
 #end
 

@@ -7,16 +7,6 @@
 //     member    0    1    2    3    0    1    2    3
 //     vector    0    0    0    0    1    1    1    1      and 2 and 3 in its next head
 
-// A cache whose slots are picked by index.
-struct CacheWindow {
-    // The pages, and the entries of each, that this dispatch has bound.
-    start: vec2u,
-    size: vec2u,
-    page_size: u32,
-    // The least index that is past the end of the whole cache.
-    @size(12) limit: u32,
-}
-
 // Of an output that has scales in a tensor, or a quantiser.
 struct QuantiserParams {
     // The layout's scale, and that times the largest code.
@@ -145,12 +135,9 @@ fn slot_address(op: u32, window: CacheWindow, row: u32, member: Member) -> u32 {
 #elif per_batch
     let page_and_entry = vec2u(member.batch, row);
 #else
-    let page_and_entry = vec2u(row / window.page_size, row % window.page_size);
+    let page_and_entry = page_and_entry_of(row, window);
 #end
-    let operand = params.operands[op];
-    let inside = page_and_entry - window.start;
-    let address = select(NOWHERE, operand.start + dot(inside, operand.strides.xy), all(inside < window.size));
-    return select(address, NOWHERE, row == NOWHERE);
+    return select(address_in_window(op, window, page_and_entry), NOWHERE, row == NOWHERE);
 }
 
 fn run(group: u32, thread: u32, grid_rows: u32) {

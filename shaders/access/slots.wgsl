@@ -1,0 +1,23 @@
+// Where a slot of a cache lies. A cache can be larger than a binding, so a dispatch sees a window of it.
+
+struct CacheWindow {
+    // The pages, and the entries of each, that this dispatch has bound.
+    start: vec2u,
+    size: vec2u,
+    page_size: u32,
+    // The least index that is past the end of the whole cache.
+    @size(12) limit: u32,
+}
+
+// Gives the page and the entry of a slot that is counted through all the pages.
+fn page_and_entry_of(slot: u32, window: CacheWindow) -> vec2u {
+    return vec2u(slot / window.page_size, slot % window.page_size);
+}
+
+// Gives the slot's address in operand `op`, which is a cache or its scales, or `NOWHERE` if that
+// isn't bound.
+fn address_in_window(op: u32, window: CacheWindow, page_and_entry: vec2u) -> u32 {
+    let operand = params.operands[op];
+    let inside = page_and_entry - window.start;
+    return select(NOWHERE, operand.start + dot(inside, operand.strides.xy), all(inside < window.size));
+}
