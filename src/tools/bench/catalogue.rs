@@ -1,7 +1,8 @@
 //! The lists of workloads.
 
-use super::workload::{Model, Op, Values, Variant, Workload};
+use super::workload::{Model, Values, Variant, Workload};
 use crate::DType::{self, Bf16, F8E4M3, F16, F32, Iq4Nl, Q4_0, Q8_0};
+use crate::conformance::OpName as Op;
 use crate::{Device, Error, Preset, Result, RopeMode};
 
 /// From one decoded token to a long prompt.
@@ -23,6 +24,7 @@ pub fn standard() -> Vec<Workload> {
     list.extend(reads_and_moves());
     list.extend(serving_engines());
     list.extend(unusual_layouts());
+    list.extend(attention());
     list
 }
 
@@ -174,6 +176,69 @@ fn unusual_layouts() -> Vec<Workload> {
     ];
     let others = others.iter().flat_map(|workload| at_sizes(workload, &[1]));
     others.chain(at_sizes(&minimax, &[1, 32, 128, 512])).collect()
+}
+
+/// Decoding attention. Its name has the caches' dtype, and then that of the queries and the output.
+fn attend(cache: DType, [sequences, entries]: [u64; 2]) -> Workload {
+    let floats = if cache == F16 { F16 } else { Bf16 };
+    Workload { sequences, ..Workload::new(Op::Attend, cache, floats, entries) }
+}
+
+fn attention() -> Vec<Workload> {
+    const LONG: [u64; 2] = [1, 131_072];
+    const BATCH: [u64; 2] = [64, 4096];
+    let usual = [F16, Bf16, Q8_0, Q4_0];
+    let mut list = Vec::new();
+    for cache in usual {
+        let sizes = [[1, 1024], [1, 32_768], LONG, [16, 4096], BATCH];
+        list.extend(sizes.map(|size| attend(cache, size)));
+    }
+    for &cache in DType::ALL.iter().filter(|dtype| dtype.is_cache_type()) {
+        match cache {
+            F32 => list.push(attend(cache, [1, 32_768])),
+            _ if usual.contains(&cache) => {}
+            _ => list.extend([LONG, BATCH].map(|size| attend(cache, size))),
+        }
+    }
+    // DeepSeek's presets split a key in two, or have no values.
+    use Preset::{Fp8PerHead, Int8PerHead, MxFp4, MxFp8, NvFp4};
+    for preset in [Fp8PerHead, Int8PerHead, MxFp8, MxFp4, NvFp4] {
+        list.extend(
+            [LONG, BATCH].map(|size| attend(preset.codes(), size).with(Variant::Preset(preset))),
+        );
+    }
+    let heads = |q_heads, kv_heads, size: u32| {
+        Model::new(q_heads, kv_heads, size.into(), RopeMode::Neox, size)
+    };
+    for cache in [Bf16, Q8_0, Q4_0] {
+        let long = attend(cache, LONG);
+        list.extend(
+            [Variant::Pages, Variant::Drafts, Variant::Hadamard].map(|how| long.clone().with(how)),
+        );
+        list.extend([Variant::Pages, Variant::Paged].map(|how| attend(cache, BATCH).with(how)));
+        list.push(attend(cache, [64, 65_536]).with(Variant::Ragged));
+        // Each cache is as large as the usual one.
+        list.extend([
+            long.clone().on("d64", &heads(64, 16, 64)),
+            long.clone().on("d256", &heads(16, 4, 256)),
+            long.clone().on("group1", &heads(8, 8, 128)),
+            long.clone().on("group8", &heads(64, 8, 128)),
+            long.on("group16", &heads(128, 8, 128)),
+            attend(cache, [8, 131_072]).on("one-kv-head", &heads(8, 1, 128)),
+        ]);
+    }
+    // As llama.cpp calls it.
+    for cache in [F16, Q8_0, Q4_0] {
+        let masked = |size| Workload { dst: F32, ..attend(cache, size).with(Variant::Mask) };
+        list.extend([[1, 1024], [1, 32_768], LONG].map(masked));
+    }
+    let model = Model { values: Values::Latent(512), ..heads(16, 1, 64) };
+    let latent = |cache, size| Workload {
+        model: model.clone(),
+        ..attend(cache, size).with(Variant::Latent)
+    };
+    list.extend([latent(Bf16, LONG), latent(Bf16, BATCH), latent(Q8_0, BATCH)]);
+    list
 }
 
 /// At each of the `smaller` token counts, and then at its own.

@@ -18,14 +18,15 @@
 //! # Ok::<(), kvrope::Error>(()) }).unwrap();
 //! ```
 
-mod calls;
+mod attention;
+mod cases;
 mod catalogue;
-mod check;
+mod data;
 mod layer;
-mod noise;
 mod places;
 mod report;
 mod runner;
+mod sample;
 mod source;
 mod workload;
 

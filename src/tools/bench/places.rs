@@ -1,44 +1,43 @@
 //! Which slots of a cache a workload's tokens are in.
 
-use super::workload::{Op, Variant, Workload};
+use super::workload::{Variant, Workload};
+use crate::conformance::OpName;
 
 pub(super) const PAGE_SIZE: u64 = 16;
 const LEAST_SLOTS: u64 = 64;
 
-/// The slot that each token is gathered from, and the one that it is scattered to.
+/// Every slot of a workload's cache, in the order that tokens take them.
 pub(super) struct Places {
-    pub from: Vec<u64>,
-    pub to: Vec<u64>,
+    /// Each entry stands for this many slots, which follow each other.
+    run: u64,
+    runs: Vec<u64>,
+    first_gathered: u64,
 }
 
 impl Places {
-    /// The first `count` tokens, one after another.
-    pub fn in_order(workload: &Workload, count: u64) -> Self {
-        Self::new(workload, count, |_| {})
-    }
-
-    /// All tokens, in shuffled slots or, for a call that takes pages, in shuffled pages.
-    ///
-    /// Transposed caches are meant for tokens that follow each other, in a page or all through.
-    pub fn shuffled(workload: &Workload) -> Self {
-        let mut random = fastrand::Rng::with_seed(workload.tokens);
-        Self::new(workload, workload.tokens, |runs| {
-            if !workload.is(Variant::TransposedV) {
-                random.shuffle(runs);
-            }
-        })
-    }
-
-    fn new(workload: &Workload, count: u64, reorder: impl FnOnce(&mut [u64])) -> Self {
-        let slots = workload.slots(count);
+    /// Shuffled slots or, for a call that takes pages, shuffled pages. Transposed caches are meant
+    /// for tokens that follow each other, in a page or all through.
+    pub fn of(workload: &Workload) -> Self {
+        let slots = workload.slots(workload.tokens);
         let run =
             if workload.is(Variant::KeyPages) { PAGE_SIZE } else { workload.tokens_an_index() };
         let mut runs = Vec::from_iter(0..slots / run);
-        reorder(&mut runs);
-        let order = Vec::from_iter(runs.iter().flat_map(|n| n * run..(n + 1) * run));
-        let from = if workload.op == Op::MoveKv { order.len() / 2 } else { 0 };
-        let tokens = |first: usize| order[first..][..count as usize].to_vec();
-        Self { from: tokens(from), to: tokens(0) }
+        let is_dense = workload.op == OpName::Attend && !workload.has_a_table();
+        if !workload.is(Variant::TransposedV) && !is_dense {
+            fastrand::Rng::with_seed(workload.tokens).shuffle(&mut runs);
+        }
+        let first_gathered = if workload.op == OpName::MoveKv { slots / 2 } else { 0 };
+        Self { run, runs, first_gathered }
+    }
+
+    /// The slot that `token` is gathered from.
+    pub fn from(&self, token: u64) -> u64 {
+        self.to(self.first_gathered + token)
+    }
+
+    /// The slot that it is scattered to.
+    pub fn to(&self, token: u64) -> u64 {
+        self.runs[(token / self.run) as usize] * self.run + token % self.run
     }
 }
 
@@ -46,6 +45,16 @@ impl Workload {
     /// The slots of a cache that takes `tokens`. A move stays within its cache, so it needs room
     /// for them twice.
     pub(super) fn slots(&self, tokens: u64) -> u64 {
-        tokens.next_multiple_of(LEAST_SLOTS) * if self.op == Op::MoveKv { 2 } else { 1 }
+        match self.op {
+            OpName::Attend => self.pages_of(self.sequences - 1).end * PAGE_SIZE,
+            OpName::MoveKv => 2 * tokens.next_multiple_of(LEAST_SLOTS),
+            _ => tokens.next_multiple_of(LEAST_SLOTS),
+        }
+    }
+
+    /// A page's worth if its indices are pages, and otherwise 1.
+    pub(super) fn tokens_an_index(&self) -> u64 {
+        let takes_pages = matches!(self.op, OpName::ReadKv | OpName::Attend);
+        if takes_pages || self.is(Variant::Pages) { PAGE_SIZE } else { 1 }
     }
 }

@@ -3,21 +3,18 @@
 use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
 
-use super::calls::Shared;
-use super::layer::Layer;
-use super::noise::Noise;
-use super::places::Places;
-use super::{Failure, Measurement, Run, Workload, check, standard};
+use super::data::{Data, any_pattern};
+use super::layer::{Layers, Pattern};
+use super::{Failure, Measurement, Run, Workload, standard};
 use crate::backend::timing::{self, Timed};
-use crate::{Backend, Bound, DType, Device, DeviceInfo, DeviceKind, Error, Result};
+use crate::conformance::OpName;
+use crate::{Backend, Bound, Device, DeviceInfo, DeviceKind, Error, Result};
 
 const MIB: u64 = 1 << 20;
 /// Each layer has buffers of its own, so that one's data has left the cache by its next turn.
 const LEAST_LAYERS: u64 = 2;
 const COPY_BYTES: u64 = 256 * MIB;
 const MOST_REPLAYS: f64 = 10.0;
-/// Up to here a layer is so short that it matters whether the next one overlaps it.
-const MOST_CHAINED_TOKENS: u64 = 32;
 const SAMPLES: u32 = 9;
 const FEWEST_SAMPLES: u32 = 3;
 /// A GPU takes over a second to raise its clocks.
@@ -145,9 +142,9 @@ impl Runner {
 
     fn fitted(&self, mut workload: Workload) -> Result<Workload> {
         loop {
-            let layer = Layer::footprint(&self.device, &workload)?;
-            let fits = layer.total <= self.memory / LEAST_LAYERS
-                && layer.largest_buffer <= self.device.info().largest_buffer();
+            let buffers = workload.footprint()?;
+            let fits = buffers.iter().sum::<u64>() <= self.memory / LEAST_LAYERS
+                && buffers.iter().all(|&len| len <= self.device.info().largest_buffer());
             match workload.halved() {
                 Some(smaller) if !fits => workload = smaller,
                 _ => return Ok(workload),
@@ -172,8 +169,10 @@ impl Runner {
     async fn copy_gbps(&self, memory: u64, time: Duration) -> Result<f64> {
         let most = (memory / (2 * LEAST_LAYERS)).min(self.device.info().largest_buffer());
         let len = 1 << most.clamp(4, COPY_BYTES).ilog2();
-        let noise = Noise::new(&self.device, DType::F32).await?;
-        let pairs = (0..LEAST_LAYERS).map(|_| Ok((noise.buffer(len)?, self.device.allocate(len)?)));
+        let bytes = any_pattern();
+        let noise = Pattern::new(&self.device, &bytes)?;
+        let pairs =
+            (0..LEAST_LAYERS).map(|_| Ok((noise.repeated(len)?, self.device.allocate(len)?)));
         let pairs: Vec<_> = pairs.collect::<Result<_>>()?;
         let start = web_time::Instant::now();
         let micros = loop {
@@ -190,29 +189,36 @@ impl Runner {
 
     async fn measure(&self, workload: &Workload) -> Result<Measurement, Stopped> {
         let (device, start) = (&self.device, web_time::Instant::now());
-        let most_layers = if workload.tokens < 4096 { 32 } else { 8 };
-        let room = self.memory / Layer::footprint(device, workload)?.total;
-        let layers = room.clamp(LEAST_LAYERS, most_layers);
+        let layers = (self.memory / workload.footprint()?.iter().sum::<u64>())
+            .clamp(LEAST_LAYERS, workload.most_layers());
+        let (case, common) = (workload.case()?, Layers::new(device, workload)?);
+        let data = Data::of(workload, &case)?;
+        let (shared, new_layer) = common.filled(&data)?;
+        let mut memory = vec![new_layer()?];
+        let first = memory[0].beside(&shared);
+        let prepared = common.prepare(&first)?;
+        let bind = |buffers| -> Result<Vec<_>> {
+            prepared
+                .iter()
+                .zip(common.calls(&buffers)?)
+                .map(|(like, call)| like.bind(&call))
+                .collect()
+        };
 
-        let (tokens, places) = (Vec::from_iter(0..workload.tokens), Places::shuffled(workload));
-        let shared = Shared::new(device, workload, &tokens, &places)?;
-        let noise = Noise::new(device, workload.stored()).await?;
-
-        let first = Layer::random(device, workload, &noise)?;
-        let mut calls = shared.bind(&first)?;
+        let mut calls = bind(first.clone())?;
         calls.iter().try_for_each(Bound::launch)?;
-        if let Some(mismatch) = check::first_mismatch(workload, &first, &places, &noise).await? {
+        if let Some(mismatch) = workload.first_mismatch(&case, &data, &first).await? {
             return Err(Stopped::WrongOutput(mismatch));
         }
-        let others = (1..layers).map(|_| Layer::random(device, workload, &noise));
-        let others: Vec<_> = others.collect::<Result<_>>()?;
-        for layer in &others {
-            calls.extend(shared.bind(layer)?);
+        for _ in 1..layers {
+            let layer = new_layer()?;
+            calls.extend(bind(layer.beside(&shared))?);
+            memory.push(layer);
         }
         self.wake(start.elapsed()).await;
         let micros = self.time(Timed::Calls(&calls), layers).await?;
         let by_layer = Vec::from_iter(calls.chunks(calls.len() / layers as usize));
-        let chained = match workload.tokens <= MOST_CHAINED_TOKENS {
+        let chained = match workload.is_short() {
             true => timing::time_chained(device, &by_layer)?,
             false => None,
         };
@@ -223,7 +229,7 @@ impl Runner {
             chained_us: chained.map(|seconds| (seconds * 1e9).round() / 1e3).filter(|&us| us > 0.0),
             fallback: fallback.map(|reason| reason.to_string()),
             shrunk: !self.asked.iter().any(|full| full.to_string() == name),
-            ..summary(name, first.bytes_moved() + shared.bytes_read(), &micros)
+            ..summary(name, workload.bytes(&case), &micros)
         })
     }
 
@@ -245,6 +251,22 @@ impl Runner {
         }
         let message = "its clock is too coarse to time this".into();
         Err(Error::Driver { backend: self.device.backend(), message })
+    }
+}
+
+impl Workload {
+    /// Whether a layer is so short that it matters whether the next one overlaps it.
+    fn is_short(&self) -> bool {
+        self.sequences * self.tokens <= if self.op == OpName::Attend { 1024 } else { 32 }
+    }
+
+    /// Attention has enough to leave a GPU's cache at any size, as a model's weights make it do.
+    fn most_layers(&self) -> u64 {
+        match self.op {
+            OpName::Attend if self.is_short() => 128,
+            _ if self.tokens < 4096 => 32,
+            _ => 8,
+        }
     }
 }
 
@@ -276,7 +298,7 @@ fn summary(name: String, bytes: u64, micros: &[f64]) -> Measurement {
 /// On a GPU, enough to outgrow its caches many times over; elsewhere, little enough to be quick.
 fn default_memory(info: &DeviceInfo) -> u64 {
     let most = match info.kind() {
-        DeviceKind::DiscreteGpu => 2048 * MIB,
+        DeviceKind::DiscreteGpu => 2560 * MIB,
         DeviceKind::IntegratedGpu | DeviceKind::OtherGpu => 512 * MIB,
         _ if info.backend() == Backend::Cpu && !cfg!(debug_assertions) => 128 * MIB,
         DeviceKind::Software | DeviceKind::Cpu => 2 * MIB,

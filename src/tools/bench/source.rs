@@ -1,9 +1,7 @@
 //! The source of a workload's kernels. The planners are pure, so this needs no GPU.
 
 use super::Workload;
-use super::calls::Shared;
-use super::layer::Layer;
-use super::places::Places;
+use super::layer::Layers;
 use crate::op::Call;
 use crate::{Backend, Device, Error, Result};
 
@@ -12,11 +10,10 @@ impl Workload {
     ///
     /// CUDA's are those of an H100, and wgpu's those of a GPU with WebGPU's default limits.
     pub fn sources(&self, backend: Backend) -> Result<Vec<String>> {
-        let (cpu, tokens) = (Device::reference(), Vec::from_iter(0..self.tokens));
-        let layer = Layer::of_placeholders(&cpu, self, |_| {})?;
-        let shared = Shared::new(&cpu, self, &tokens, &Places::in_order(self, self.tokens))?;
+        let cpu = Device::reference();
+        let layers = Layers::new(&cpu, self)?;
         let mut distinct = Vec::new();
-        for call in shared.calls(&layer)? {
+        for call in layers.calls(&layers.placeholders())? {
             for source in sources(&call.call(), backend)? {
                 if !distinct.contains(&source) {
                     distinct.push(source);

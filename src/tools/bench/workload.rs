@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::places::PAGE_SIZE;
+use crate::conformance::OpName;
 use crate::{DType, Preset, Rope, RopeMode};
 
 const ROPE_BASE: f64 = 10_000.0;
@@ -50,43 +51,6 @@ impl Default for Model {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Op {
-    Cpy,
-    Set,
-    SetRows,
-    Rope,
-    RopeSetRows,
-    AppendKv,
-    Shift,
-    ReadKv,
-    MoveKv,
-}
-
-impl Op {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Cpy => "cpy",
-            Self::Set => "set",
-            Self::SetRows => "set_rows",
-            Self::Rope => "rope",
-            Self::RopeSetRows => "rope_set_rows",
-            Self::AppendKv => "append_kv",
-            Self::Shift => "shift",
-            Self::ReadKv => "read_kv",
-            Self::MoveKv => "move_kv",
-        }
-    }
-
-    pub fn gathers(self) -> bool {
-        matches!(self, Self::ReadKv | Self::MoveKv)
-    }
-
-    pub fn scatters(self) -> bool {
-        matches!(self, Self::SetRows | Self::RopeSetRows | Self::AppendKv | Self::MoveKv)
-    }
-}
-
 /// How a workload differs from the plain form of its operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Variant {
@@ -116,7 +80,7 @@ pub(super) enum Variant {
     HadamardDeltas,
     /// `move_kv` lists slots.
     Slots,
-    /// `move_kv` lists pages.
+    /// `move_kv` lists pages, or attention finds its entries in shuffled ones.
     Pages,
     /// K and V alone, with the caches in this preset's pages.
     Preset(Preset),
@@ -132,6 +96,12 @@ pub(super) enum Variant {
     Off(u64),
     /// The call was prepared for a rotation of the whole head.
     Unprepared,
+    /// Attention has ggml's mask in place of lengths.
+    Mask,
+    /// One sequence is long and the others short, in shuffled pages.
+    Ragged,
+    /// Each sequence has four query tokens.
+    Drafts,
 }
 
 impl fmt::Display for Variant {
@@ -157,6 +127,9 @@ impl fmt::Display for Variant {
             Self::KeyPages => "key-pages",
             Self::TransposedV => "transposed-v",
             Self::Unprepared => "unprepared",
+            Self::Mask => "mask",
+            Self::Ragged => "ragged",
+            Self::Drafts => "drafts",
             Self::Off(bytes) => return write!(f, "off-by-{bytes}"),
         })
     }
@@ -167,20 +140,31 @@ impl fmt::Display for Variant {
 /// Reports are merged by name, so a name must go on meaning the same work.
 #[derive(Clone, Debug)]
 pub struct Workload {
-    pub(super) op: Op,
+    pub(super) op: OpName,
     pub(super) src: DType,
     pub(super) dst: DType,
     pub(super) model: Model,
     /// Names any model but the default one.
     pub(super) label: Option<String>,
     pub(super) variant: Option<Variant>,
-    /// Or the side of a square matrix, whose rows then count as tokens.
+    /// Or the side of a square matrix, whose rows then count as tokens, or the entries of a sequence.
     pub(super) tokens: u64,
+    /// More than one only in attention.
+    pub(super) sequences: u64,
 }
 
 impl Workload {
-    pub(super) fn new(op: Op, src: DType, dst: DType, tokens: u64) -> Self {
-        Self { op, src, dst, model: Model::default(), label: None, variant: None, tokens }
+    pub(super) fn new(op: OpName, src: DType, dst: DType, tokens: u64) -> Self {
+        Self {
+            op,
+            src,
+            dst,
+            model: Model::default(),
+            label: None,
+            variant: None,
+            tokens,
+            sequences: 1,
+        }
     }
 
     pub(super) fn with(self, variant: Variant) -> Self {
@@ -199,25 +183,15 @@ impl Workload {
         if let Some(Variant::Preset(preset)) = self.variant { Some(preset) } else { None }
     }
 
-    /// The dtype of the memory that it reads. A preset's pages are bytes.
-    pub(super) fn stored(&self) -> DType {
-        if self.op == Op::ReadKv && self.preset().is_some() { DType::U8 } else { self.src }
+    /// Whether it reads the slots of a cache.
+    pub(super) fn gathers(&self) -> bool {
+        matches!(self.op, OpName::ReadKv | OpName::MoveKv | OpName::Attend)
     }
 
-    pub(super) fn rotates(&self) -> bool {
-        matches!(self.op, Op::Rope | Op::RopeSetRows | Op::AppendKv | Op::Shift)
-            || self.is(Variant::HadamardDeltas)
-    }
-
-    /// The size of its Hadamard transforms, if it has any.
-    pub(super) fn hadamard(&self) -> Option<u32> {
-        let mixes = self.is(Variant::Hadamard) || self.is(Variant::HadamardDeltas);
-        mixes.then_some(self.model.head_size as u32)
-    }
-
-    /// A page's worth if its indices are pages, and otherwise 1.
-    pub(super) fn tokens_an_index(&self) -> u64 {
-        if self.op == Op::ReadKv || self.is(Variant::Pages) { PAGE_SIZE } else { 1 }
+    /// Whether it writes the slots of a cache.
+    pub(super) fn scatters(&self) -> bool {
+        use OpName::{AppendKv, MoveKv, RopeSetRows, SetRows};
+        matches!(self.op, SetRows | RopeSetRows | AppendKv | MoveKv)
     }
 
     /// This workload, and each size that it can shrink to.
@@ -227,7 +201,12 @@ impl Workload {
 
     /// The next size down. A square keeps two columns, for `set` to replace one.
     pub(super) fn halved(&self) -> Option<Self> {
+        // A ragged batch stays one for as long as its sequences can get shorter.
+        if self.sequences > 1 && (!self.is(Variant::Ragged) || self.tokens == PAGE_SIZE) {
+            return Some(Self { sequences: self.sequences / 2, ..self.clone() });
+        }
         let least = match self.variant {
+            _ if self.op == OpName::Attend => PAGE_SIZE,
             Some(Variant::Pages) => PAGE_SIZE,
             _ if self.is_square() => 2,
             _ => 1,
@@ -236,16 +215,20 @@ impl Workload {
     }
 
     fn is_square(&self) -> bool {
-        self.op == Op::Set || self.is(Variant::Transposed)
+        self.op == OpName::Set || self.is(Variant::Transposed)
     }
 }
 
 impl fmt::Display for Workload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}-{}/", self.op.name(), self.src, self.dst)?;
+        write!(f, "{}/{}-{}/", self.op, self.src, self.dst)?;
         self.label.iter().try_for_each(|label| write!(f, "{label}/"))?;
         self.variant.iter().try_for_each(|variant| write!(f, "{variant}/"))?;
         let tokens = self.tokens;
-        if self.is_square() { write!(f, "{tokens}x{tokens}") } else { write!(f, "{tokens}t") }
+        match self.op {
+            OpName::Attend => write!(f, "{}x{tokens}", self.sequences),
+            _ if self.is_square() => write!(f, "{tokens}x{tokens}"),
+            _ => write!(f, "{tokens}t"),
+        }
     }
 }

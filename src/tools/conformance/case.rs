@@ -8,8 +8,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::coding::DYNAMIC;
 use super::{RopeSpec, TensorSpec};
+use crate::{DType, Tensor};
 
-pub(super) type Named<T> = BTreeMap<String, T>;
+pub(crate) type Named<T> = BTreeMap<String, T>;
 
 /// An operation, its operands, and what it must leave behind.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,13 +43,58 @@ pub struct Case {
 }
 
 impl Case {
+    /// A case of `op` with no operands yet.
+    pub(crate) fn new(name: String, op: OpName) -> Self {
+        Self {
+            name,
+            op,
+            buffers: Named::new(),
+            tensors: Named::new(),
+            region: None,
+            norm_eps: Named::new(),
+            hadamard: Named::new(),
+            stages: Named::new(),
+            rope: None,
+            in_order: false,
+            query_prefix: None,
+            allow_fewer_rows: false,
+            reserved_slot: None,
+            attention: None,
+            expect: Expect::default(),
+        }
+    }
+
+    /// Makes the operand `name` the view that `tensor` is, of the case's own `buffer`. Its dynamic
+    /// scales lie in that buffer too.
+    pub(crate) fn add_view(&mut self, name: &str, buffer: &str, tensor: &Tensor<'_>) {
+        let mut codes = TensorSpec::of(buffer, tensor.layout());
+        if let Some(scales) = tensor.scales() {
+            self.tensors
+                .insert(format!("{name}{DYNAMIC}"), TensorSpec::of(buffer, scales.layout()));
+            codes.quantiser = Some(tensor.quantiser().into());
+        }
+        self.tensors.insert(name.into(), codes);
+    }
+
+    /// Adds the operand `name`, with the bytes `dense` in a buffer of its own.
+    pub(crate) fn add_dense(&mut self, name: &str, dtype: DType, shape: &[u64], dense: Vec<u8>) {
+        let mut strides = vec![dtype.block_bytes(); shape.len()];
+        let mut len = dtype.bytes(shape[shape.len() - 1].next_multiple_of(dtype.block_len()));
+        for axis in (0..shape.len() - 1).rev() {
+            (strides[axis], len) = (len, len * shape[axis]);
+        }
+        let buffer = format!("dense {name}");
+        self.buffers.insert(buffer.clone(), Bytes(dense));
+        self.tensors.insert(name.into(), TensorSpec::new(buffer, dtype, 0, shape, &strides));
+    }
+
     /// The case as one line of a case file, with its line feed.
     pub fn to_line(&self) -> serde_json::Result<String> {
         Ok(serde_json::to_string(self)? + "\n")
     }
 
     /// The tensors that the operation writes. Dynamic scales come right after their codes.
-    pub(super) fn outputs(&self) -> impl Iterator<Item = (&str, &TensorSpec)> {
+    pub(crate) fn outputs(&self) -> impl Iterator<Item = (&str, &TensorSpec)> {
         let names: &[_] = match self.op {
             OpName::ReadKv => &["k_out", "v_out"],
             OpName::Attend => &["out", "lse"],
@@ -62,6 +108,14 @@ impl Case {
     pub(super) fn initial(&self, name: &str) -> Vec<u8> {
         let tensor = &self.tensors[name];
         tensor.gather(&self.buffers[&tensor.buffer].0)
+    }
+
+    /// Overwrites those elements, if the case has the tensor.
+    pub(super) fn write(&mut self, name: &str, dense: &[u8]) {
+        let Some(tensor) = self.tensors.get(name) else { return };
+        self.buffers
+            .entry(tensor.buffer.clone())
+            .and_modify(|all| tensor.scatter(dense, &mut all.0));
     }
 
     /// The view that `set` writes `src` to.

@@ -9,8 +9,8 @@ use crate::DType;
 use crate::format::{BLOCK, codec};
 
 /// What follows an operand's name in the name of its scales.
-pub(super) const STATIC: &str = "_static_scales";
-pub(super) const DYNAMIC: &str = "_dynamic_scales";
+pub(crate) const STATIC: &str = "_static_scales";
+pub(crate) const DYNAMIC: &str = "_dynamic_scales";
 
 /// Whole rows of a tensor, dense and in row-major order.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -37,6 +37,13 @@ impl Case {
             fixed: self.tensors.get(&fixed).map(|scales| scales.decode(&self.initial(&fixed))),
             quantiser: codes.quantiser.unwrap_or_default(),
         }
+    }
+
+    /// Encodes `values` into the operand `name`, and its dynamic scales.
+    pub(crate) fn store(&mut self, name: &str, values: &[f32]) {
+        let stored = self.coding(name).encode(0, values);
+        self.write(name, &stored.codes);
+        self.write(&format!("{name}{DYNAMIC}"), &stored.scales);
     }
 }
 

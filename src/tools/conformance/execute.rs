@@ -3,14 +3,10 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::case::{Named, with};
-use super::coding::{DYNAMIC, STATIC};
-use super::{AttentionSpec, Bytes, Case, OpName, PositionScale, StageSpec};
+use super::case::Named;
+use super::{Bytes, Caller, Case, OpName};
 use crate::error::{Error, parse_name};
-use crate::{
-    AppendKv, ApplyRope, Attend, Buffer, Cpy, Device, MoveKv, Operation, ReadKv, RopeSetRows, Set,
-    SetRows, Shift, Stages, Tensor,
-};
+use crate::{Buffer, Device, Operation};
 
 /// Zero strides let a few bytes stand for any amount of work. So a tensor has at most two elements
 /// for each byte of its case, which is more than any dtype packs, and this many besides.
@@ -124,60 +120,12 @@ impl Case {
         sizes[first_axis..].iter().fold(list.len(), |n, &size| n.saturating_mul(size)) as u64
     }
 
-    /// The operand `name`, with its quantiser and its scales.
-    fn tensor(
-        &self,
-        name: &str,
-        buffers: &Named<Buffer<'static>>,
-    ) -> crate::Result<Tensor<'static>> {
-        let spec = &self.tensors[name];
-        let mut tensor = Tensor::new(buffers[&spec.buffer].clone(), spec.layout()?)?;
-        let scales = |suffix: &str| {
-            let name = format!("{name}{suffix}");
-            self.tensors.contains_key(&name).then(|| self.tensor(&name, buffers)).transpose()
-        };
-        if let Some(scales) = scales(STATIC)? {
-            tensor = tensor.with_static_scales(&scales)?;
-        }
-        if let Some(scales) = scales(DYNAMIC)? {
-            tensor = tensor.with_dynamic_scales(&scales)?;
-        }
-        match &spec.quantiser {
-            Some(quantiser) => tensor.with_quantiser(quantiser.to_quantiser()),
-            None => Ok(tensor),
-        }
-    }
-
-    fn stages_of<'t>(
-        &self,
-        lane: &str,
-        tensors: &'t Named<Tensor<'static>>,
-    ) -> Stages<'t, 'static> {
-        let StageSpec { layer_norm, norm_weight_offset, norm_after_rope, scale_by_position } =
-            self.stages.get(lane).cloned().unwrap_or_default();
-        let norm = if layer_norm == Some(true) { Stages::layer_norm } else { Stages::norm };
-        let mut stages = with(Stages::new(), self.norm_eps.get(lane).map(|&e| e as f32), norm);
-        stages = with(stages, tensors.get(&format!("{lane}_norm")), Stages::norm_weight);
-        stages = with(stages, tensors.get(&format!("{lane}_norm_bias")), Stages::norm_bias);
-        stages = with(stages, norm_weight_offset.map(|c| c as f32), Stages::norm_weight_offset);
-        stages = with(stages, norm_after_rope, Stages::norm_after_rope);
-        stages =
-            with(stages, scale_by_position, |stages, PositionScale { beta, period, shift }| {
-                stages.scale_by_position(beta as f32, period, shift)
-            });
-        with(stages, self.hadamard.get(lane).copied(), Stages::hadamard)
-    }
-
     fn launch(
         &self,
         device: &Device,
         buffers: &Named<Buffer<'static>>,
         launch: Option<Launch>,
     ) -> Result<Vec<String>, Stop> {
-        let mut tensors = Named::new();
-        for name in self.tensors.keys() {
-            tensors.insert(name.clone(), self.tensor(name, buffers).map_err(Stop::Refused)?);
-        }
         let rope = self.rope.as_ref().map(|spec| {
             let rope = spec.to_rope().map_err(Stop::Refused)?;
             // A rotation that the reference takes is valid, so any other error is the device's.
@@ -187,91 +135,12 @@ impl Case {
             })
         });
         let rope = rope.transpose()?;
-        let largest = tensors.values().map(|tensor| tensor.layout().len()).max().unwrap_or(0);
+        let layouts = self.tensors.values().filter_map(|tensor| tensor.layout().ok());
+        let largest = layouts.map(|layout| layout.len()).max().unwrap_or(0);
         let largest = largest.max(self.elements_listed());
         let limit = SPARE_ELEMENTS + 2 * buffers.values().map(Buffer::len).sum::<u64>();
         let launcher = Launcher { device, launch, largest, limit };
-        let (t, optional) = (|name: &str| &tensors[name], |name: &str| tensors.get(name));
-        let (stages, cos_sin) = (|lane| self.stages_of(lane, &tensors), optional("cos_sin"));
-        match (self.op, &rope, &self.region) {
-            (OpName::Cpy, ..) => {
-                let op = Cpy::new(t("src"), t("dst"));
-                launcher.run(&self.hadamard.get("src").map_or(op, |&n| op.hadamard(n)))
-            }
-            (OpName::Set, _, Some(region)) => {
-                let op = Set::new(t("src"), t("dst"), region.offset, &region.strides);
-                launcher.run(&optional("base").map_or(op, |base| op.base(base)))
-            }
-            (OpName::SetRows, ..) => launcher.run(&SetRows::new(t("src"), t("rows"), t("dst"))),
-            (OpName::Rope, Some(rope), _) => {
-                let op = ApplyRope::new(t("src"), t("positions"), t("dst"), rope);
-                launcher.run(&with(op, cos_sin, ApplyRope::cos_sin).stages(stages("src")))
-            }
-            (OpName::RopeSetRows, Some(rope), _) => {
-                let op = RopeSetRows::new(t("src"), t("positions"), t("rows"), t("dst"), rope);
-                launcher.run(&with(op, cos_sin, RopeSetRows::cos_sin).stages(stages("src")))
-            }
-            (OpName::AppendKv, ..) => {
-                let mut op = AppendKv::new(t("k"), t("k_cache"), t("rows"))
-                    .query_stages(stages("q"))
-                    .key_stages(stages("k"))
-                    .value_stages(stages("v"))
-                    .allow_fewer_rows(self.allow_fewer_rows);
-                op = match &rope {
-                    Some(rope) => op.rope(t("positions"), rope),
-                    None => with(op, optional("positions"), AppendKv::positions),
-                };
-                op = with(op, cos_sin, AppendKv::cos_sin);
-                op = with(op, optional("q_copy"), AppendKv::queries_copy);
-                op = with(op, self.query_prefix, AppendKv::query_prefix);
-                op = with(op, self.reserved_slot, AppendKv::reserved_slot);
-                op = optional("q").map_or(op, |q| op.queries(q, t("q_out")));
-                op = optional("v").map_or(op, |v| op.values(v, t("v_cache")));
-                launcher.run(&optional("k_out").map_or(op, |k_out| op.keys_out(k_out)))
-            }
-            (OpName::Shift, Some(rope), _) => {
-                let mut op = Shift::new(t("cache"), t("deltas"), rope);
-                op = optional("rows").map_or(op, |rows| op.rows(rows));
-                launcher.run(&self.hadamard.get("cache").map_or(op, |&n| op.hadamard(n)))
-            }
-            (OpName::ReadKv, ..) => {
-                let mut op = match optional("pages") {
-                    Some(pages) => ReadKv::by_pages(t("k_cache"), pages, t("k_out")),
-                    None => ReadKv::by_rows(t("k_cache"), t("rows"), t("k_out")),
-                };
-                op = rope.as_ref().map_or(op, |rope| op.rope(t("deltas"), rope));
-                op = optional("v_cache").map_or(op, |v_cache| op.values(v_cache, t("v_out")));
-                op = self.hadamard.get("k").map_or(op, |&n| op.key_hadamard(n));
-                launcher.run(&self.hadamard.get("v").map_or(op, |&n| op.value_hadamard(n)))
-            }
-            (OpName::MoveKv, ..) => {
-                let op = match optional("from_pages") {
-                    Some(from) => MoveKv::pages(t("src"), from, t("dst"), t("to_pages")),
-                    None => MoveKv::slots(t("src"), t("from"), t("dst"), t("to")),
-                };
-                launcher.run(&op.in_order(self.in_order))
-            }
-            (OpName::Attend, ..) => {
-                let AttentionSpec { scale, soft_cap, window } =
-                    self.attention.clone().unwrap_or_default();
-                launcher.run(&Attend {
-                    pages: optional("pages"),
-                    rows: optional("rows"),
-                    lengths: optional("lengths"),
-                    starts: optional("starts"),
-                    mask: optional("mask"),
-                    sinks: optional("sinks"),
-                    lse: optional("lse"),
-                    window,
-                    scale: scale.map(|scale| scale as f32),
-                    soft_cap: soft_cap.map(|cap| cap as f32),
-                    key_hadamard: self.hadamard.get("k").copied(),
-                    value_hadamard: self.hadamard.get("v").copied(),
-                    ..Attend::new(t("q"), t("k_cache"), t("v_cache"), t("out"))
-                })
-            }
-            (op, ..) => Err(Stop::Broken(format!("{op} lacks its `rope` or `region`"))),
-        }
+        self.call_on(buffers, rope.as_ref(), &launcher).map_err(Stop::Refused)?
     }
 }
 
@@ -284,8 +153,10 @@ struct Launcher<'a> {
     limit: u64,
 }
 
-impl Launcher<'_> {
-    fn run(&self, op: &impl Operation<'static>) -> Result<Vec<String>, Stop> {
+impl Caller for Launcher<'_> {
+    type Output = Result<Vec<String>, Stop>;
+
+    fn call(&self, op: &impl Operation<'static>) -> Self::Output {
         let is_valid = op.validate(self.device).is_ok();
         if is_valid && self.largest > self.limit {
             let what = "the element count of a case's tensor";
@@ -293,7 +164,9 @@ impl Launcher<'_> {
         }
         self.launch(op).map_err(|error| if is_valid { error.into() } else { Stop::Refused(error) })
     }
+}
 
+impl Launcher<'_> {
     fn launch(&self, op: &impl Operation<'static>) -> crate::Result<Vec<String>> {
         let mut kernels = Vec::new();
         match self.launch {

@@ -4,6 +4,7 @@
 //! neither prints, spawns nor reads a clock. The file format is stable; this interface is not.
 #![allow(missing_docs, reason = "docs/case-format.md describes the fields")]
 
+mod call;
 mod case;
 mod coding;
 mod compare;
@@ -17,7 +18,10 @@ mod subset;
 mod suite;
 mod view;
 
+pub(crate) use call::Caller;
+pub(crate) use case::Named;
 pub use case::{AttentionSpec, Bytes, Case, Expect, OpName, PositionScale, Region, StageSpec};
+pub(crate) use coding::{DYNAMIC, STATIC};
 pub use compare::Failure;
 pub use execute::{Launch, Outcome, Stop};
 pub use generate::Recipe;

@@ -33,6 +33,23 @@ optional_fields! {
 }
 
 impl RopeSpec {
+    /// `rope` by its frequencies.
+    pub(crate) fn of(rope: &Rope) -> crate::Result<Self> {
+        let (frequencies, mode) = (rope.frequencies()?, rope.mode());
+        let pairs = frequencies.len() as u32;
+        Ok(Self {
+            mode: Some(mode),
+            dims: Some(if mode == RopeMode::Vision { pairs } else { 2 * pairs }),
+            offset: Some(rope.span().start as u32),
+            sections: rope.section_sizes(),
+            axes: rope.axes.clone(),
+            inverse: Some(rope.inverse),
+            attn_factor: Some(rope.magnitude()),
+            frequencies: Some(frequencies),
+            ..Self::default()
+        })
+    }
+
     /// Whether the keys make up one of the three forms.
     pub(super) fn is_complete(&self) -> bool {
         match &self.config {

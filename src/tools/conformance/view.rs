@@ -52,7 +52,7 @@ impl QuantiserSpec {
 }
 
 impl TensorSpec {
-    pub(super) fn new(
+    pub(crate) fn new(
         buffer: String,
         dtype: DType,
         offset: u64,
@@ -61,6 +61,25 @@ impl TensorSpec {
     ) -> Self {
         let (shape, strides) = (shape.to_vec(), strides.to_vec());
         Self { buffer, dtype, offset, shape, strides, scale: None, run: None, quantiser: None }
+    }
+
+    /// The view of `buffer` that `layout` describes.
+    pub(crate) fn of(buffer: &str, layout: &Layout) -> Self {
+        let (dtype, shape, strides) = (layout.dtype(), layout.shape(), layout.strides());
+        Self {
+            scale: (layout.scale() != 1.0).then_some(layout.scale().into()),
+            run: (layout.run() != 1).then_some(layout.run()),
+            ..Self::new(buffer.into(), dtype, layout.offset(), shape, strides)
+        }
+    }
+
+    /// Keeps `len` entries, from `start` on, of the axis that is `from_end` before the last.
+    pub(crate) fn slice(&self, from_end: usize, start: u64, len: u64) -> Self {
+        let (mut slice, axis) = (self.clone(), self.shape.len() - 1 - from_end);
+        let steps = if from_end == 0 { start / self.dtype.block_len() } else { start };
+        slice.offset += steps * self.strides[axis];
+        slice.shape[axis] = len;
+        slice
     }
 
     /// The library's form of this view, or its reason to refuse it.
@@ -82,7 +101,7 @@ impl TensorSpec {
         padded(&self.shape, 1)
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         if self.shape.contains(&0) { 0 } else { self.sizes().iter().product() }
     }
 
@@ -105,7 +124,7 @@ impl TensorSpec {
     }
 
     /// Visits the byte ranges of the elements in row-major order: whole rows where they are dense.
-    pub(super) fn each_piece(&self, mut visit: impl FnMut(std::ops::Range<usize>)) {
+    pub(crate) fn each_piece(&self, mut visit: impl FnMut(std::ops::Range<usize>)) {
         if self.len() == 0 {
             return;
         }

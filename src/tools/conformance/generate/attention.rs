@@ -96,7 +96,7 @@ impl AttendedCache {
             let size = self.magnitude * 0.5_f32.powi(draft.rng.i32(0..=self.octaves));
             values.extend(draft.even_values(self.width, size));
         }
-        draft.store(name, &values);
+        draft.case.store(name, &values);
     }
 }
 
@@ -120,11 +120,11 @@ impl Draft {
         self.case.seen_entries().0.iter().flatten().for_each(|entry| is_seen[entry.slot] = true);
         for name in ["k_cache", "v_cache"].map(|name| [name.into(), format!("{name}{DYNAMIC}")]) {
             for name in name {
-                let Some(tensor) = self.case.tensors.get(&name).cloned() else { continue };
+                let Some(tensor) = self.case.tensors.get(&name) else { continue };
                 let mut dense = self.case.initial(&name);
                 let slots = dense.chunks_mut(tensor.sizes()[2].max(1) * tensor.row_bytes());
                 slots.zip(&is_seen).filter(|slot| !slot.1).for_each(|slot| slot.0.fill(u8::MAX));
-                self.write(&tensor, &dense);
+                self.case.write(&name, &dense);
             }
         }
     }
@@ -165,7 +165,7 @@ impl Attention {
         let scale = self.scale.map_or(1.0, |scale| scale.abs() * (self.k.width as f32).sqrt());
         let size = QUERY_SIZE * self.sharpness / (self.k.magnitude * scale);
         let values = draft.even_values(q.len() as u64, size);
-        draft.store("q", &values);
+        draft.case.store("q", &values);
         draft.add("out", self.out.0, &[queries, &[self.v.width]].concat(), self.out.1);
         if self.has_lse {
             draft.add("lse", DType::F32, queries, self.out.1);
@@ -174,7 +174,7 @@ impl Attention {
             let dtype = draft.dice.pick(&[DType::F32, self.q.0]);
             let sinks = draft.add("sinks", dtype, &[kv_heads * group], self.q.1);
             let values = Vec::from_iter((0..sinks.len()).map(|_| 9.0 * draft.rng.f32() - 1.0));
-            draft.store("sinks", &values);
+            draft.case.store("sinks", &values);
         }
     }
 

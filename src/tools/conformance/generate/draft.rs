@@ -4,7 +4,7 @@ use super::arrangement::VECTOR;
 use super::{Arrangement, Dice, Values};
 use crate::DType;
 use crate::conformance::coding::largest_code;
-use crate::conformance::{Case, Expect, OpName, TensorSpec};
+use crate::conformance::{Case, OpName, TensorSpec};
 
 pub(in crate::tools::conformance) struct Draft {
     pub case: Case,
@@ -17,23 +17,7 @@ pub(in crate::tools::conformance) struct Draft {
 
 impl Draft {
     pub(super) fn new(name: String, op: OpName, seed: u64) -> Self {
-        let case = Case {
-            name,
-            op,
-            buffers: Default::default(),
-            tensors: Default::default(),
-            region: None,
-            norm_eps: Default::default(),
-            hadamard: Default::default(),
-            stages: Default::default(),
-            rope: None,
-            in_order: false,
-            query_prefix: None,
-            allow_fewer_rows: false,
-            reserved_slot: None,
-            attention: None,
-            expect: Expect::default(),
-        };
+        let case = Case::new(name, op);
         let (mut dice, rng) = (Dice::seeded(seed), fastrand::Rng::with_seed(!seed));
         Self { case, pooled: dice.one_in(6), dice, rng }
     }
@@ -89,16 +73,5 @@ impl Draft {
         if let Some(buffer) = self.case.buffers.get_mut(&tensor.buffer) {
             tensor.scatter(dense, &mut buffer.0);
         }
-    }
-}
-
-impl TensorSpec {
-    /// Keeps `len` entries, from `start` on, of the axis that is `from_end` before the last.
-    pub(super) fn slice(&self, from_end: usize, start: u64, len: u64) -> Self {
-        let (mut slice, axis) = (self.clone(), self.shape.len() - 1 - from_end);
-        let steps = if from_end == 0 { start / self.dtype.block_len() } else { start };
-        slice.offset += steps * self.strides[axis];
-        slice.shape[axis] = len;
-        slice
     }
 }

@@ -115,7 +115,7 @@ impl Draft {
                 (0..len).map(bias).collect()
             }
         };
-        self.store("mask", &values);
+        self.case.store("mask", &values);
     }
 
     /// A sequence's tokens share its runs, and differ in the last entries, as a tree of drafts does.

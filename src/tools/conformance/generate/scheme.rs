@@ -5,7 +5,7 @@ use std::fmt;
 use super::{Arrangement, Draft, Values};
 use crate::conformance::coding::{DYNAMIC, STATIC};
 use crate::conformance::{QuantiserSpec, TensorSpec};
-use crate::{DType, Device, Layout, Preset, Result, Tensor};
+use crate::{DType, Device, Preset, Result};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(in crate::tools::conformance) enum Scales {
@@ -131,15 +131,13 @@ impl Draft {
             (_, Some(v)) if caches.k.scales().is_none() => vec![(name, v)],
             _ => vec![(name, caches.k)],
         };
-        let spec = |tensor: &Tensor<'_>| spec_of(&pool.buffer, tensor.layout());
         for (name, view) in views {
-            let mut codes = spec(&view);
-            if let Some(scales) = view.scales() {
-                self.bind(&format!("{name}{DYNAMIC}"), &spec(scales));
-                codes.quantiser = Some(QuantiserSpec { round_first, ..view.quantiser().into() });
+            self.case.add_view(name, &pool.buffer, &view);
+            if let Some(codes) = self.case.tensors.get_mut(name).filter(|_| view.scales().is_some())
+            {
+                codes.quantiser.get_or_insert_default().round_first = round_first;
                 codes.scale = (preset == Preset::NvFp4).then_some(0.037_f32.into());
             }
-            self.bind(name, &codes);
         }
         Ok(())
     }
@@ -160,27 +158,8 @@ impl Draft {
             return self.fill(&coding.codes.clone(), values, target);
         }
         let floats = values.floats(coding.codes.len(), target, &mut self.rng);
-        self.store(name, &floats);
+        self.case.store(name, &floats);
     }
-
-    /// Encodes `values` into the operand `name`.
-    pub(super) fn store(&mut self, name: &str, values: &[f32]) {
-        let coding = self.case.coding(name);
-        let stored = coding.encode(0, values);
-        let (codes, scales) = (coding.codes.clone(), coding.dynamic.cloned());
-        self.write(&codes, &stored.codes);
-        scales.iter().for_each(|scales| self.write(scales, &stored.scales));
-    }
-}
-
-fn spec_of(buffer: &str, layout: &Layout) -> TensorSpec {
-    TensorSpec::new(
-        buffer.into(),
-        layout.dtype(),
-        layout.offset(),
-        layout.shape(),
-        layout.strides(),
-    )
 }
 
 /// What follows the dtype in a name.

@@ -77,6 +77,6 @@ impl Draft {
         let shape = [TABLE_ROWS, span.into()];
         let len = self.add("cos_sin", table.dtype, &shape, table.arrangement).len();
         let entries = Vec::from_iter((0..len).map(|_| 2.0 * self.rng.f32() - 1.0));
-        self.store("cos_sin", &entries);
+        self.case.store("cos_sin", &entries);
     }
 }

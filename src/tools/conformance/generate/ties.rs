@@ -47,7 +47,7 @@ impl Draft {
             aimed.extend(values);
         }
         aimed.truncate(len);
-        self.store(input, &aimed);
+        self.case.store(input, &aimed);
     }
 }
 

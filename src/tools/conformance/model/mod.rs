@@ -23,7 +23,7 @@ type Modelled = (Stored, Bounds);
 
 impl Case {
     /// Fills in `expect` for a case that is valid and whose result is specified.
-    pub(super) fn with_modelled_result(mut self) -> Self {
+    pub(crate) fn with_modelled_result(mut self) -> Self {
         let mut after: Named<Bytes> = Named::new();
         let mut expect = super::Expect::default();
         for (_, output) in self.outputs() {

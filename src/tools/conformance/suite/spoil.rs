@@ -42,14 +42,10 @@ impl Case {
 
     /// Gives `name` a new dense view, of a buffer of its own that is large enough.
     pub(super) fn replace(&mut self, name: &str, dtype: DType, shape: &[u64]) {
-        let mut strides = vec![dtype.block_bytes(); shape.len()];
-        let mut len = dtype.bytes(shape[shape.len() - 1].next_multiple_of(dtype.block_len()));
-        for axis in (0..shape.len() - 1).rev() {
-            (strides[axis], len) = (len, len * shape[axis]);
-        }
-        let buffer = format!("new {name}");
-        self.buffers.entry(buffer.clone()).or_default().0 = vec![1; len as usize];
-        self.tensors.insert(name.into(), TensorSpec::new(buffer, dtype, 0, shape, &strides));
+        let (last, outer) = (shape[shape.len() - 1], &shape[..shape.len() - 1]);
+        let len =
+            outer.iter().product::<u64>() * dtype.bytes(last.next_multiple_of(dtype.block_len()));
+        self.add_dense(name, dtype, shape, vec![1; len as usize]);
     }
 
     pub(super) fn retype(&mut self, name: &str, dtype: DType) {
