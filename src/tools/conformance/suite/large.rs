@@ -1,6 +1,7 @@
 //! Cases too slow for every run, though small enough to be compared whole.
 
 use super::Suite;
+use super::attention::{DENSE, LISTED, attend, latent};
 use super::heads::{rope, scatter, shift};
 use super::layers::paged;
 use super::layers::{engine, keys};
@@ -11,7 +12,8 @@ use crate::Preset;
 use crate::RopeMode::{Mrope, Neox, Normal};
 use crate::conformance::generate::Arrangement::*;
 use crate::conformance::generate::{
-    Base, Cpy, Heads, Move, Norm, Read, Rows, Scales, Scheme, Set, SetRows, Slots, Table, Values,
+    Attention, Base, Cpy, Heads, Lengths, Move, Norm, Read, Rows, Scales, Scheme, Set, SetRows,
+    Slots, Table, Values,
 };
 
 /// More than the 65,535 that a grid's axis is sure to hold.
@@ -22,6 +24,7 @@ pub(super) fn add(suite: &mut Suite) {
     grids(suite);
     reads_and_moves(suite);
     serving(suite);
+    long_attention(suite);
 }
 
 /// Sizes at which a thread takes several heads or vectors.
@@ -130,4 +133,28 @@ fn serving(suite: &mut Suite) {
     suite.add("serving/grid", Heads { scheme, ..shift(I8, &[MANY, 1, 32]) });
     suite
         .add("serving/grid", Move { scheme, rows: Rows::Padded, ..Move::slots(I8, [MANY, 1, 16]) });
+}
+
+/// Long sequences share their pages, which keeps these small.
+fn long_attention(suite: &mut Suite) {
+    let sharing = |call| Attention { most_indices: 509, ..call };
+    for dtype in [F16, Q8_0, Q4_0] {
+        suite.add("sequence", sharing(attend(dtype, 128, [1, 1, 1, 4], 131_101)));
+    }
+    suite.add("sequence", sharing(attend(F32, 64, [1, 1, 1, 1], 300_007).by(LISTED)));
+    suite.add("sequence", sharing(attend(F8E4M3, 128, [24, 1, 2, 4], 4099)));
+    suite.add("sequence", sharing(attend(Bf16, 128, [2, 4, 2, 4], 9001).in_floats(Bf16)));
+    let window = Some(4096);
+    suite.add("sequence", sharing(Attention { window, ..attend(Q8_0, 64, [5, 2, 2, 8], 100_003) }));
+    suite.add("sequence", attend(Q4_0, 128, [1, 2, 2, 4], 32_768).masked());
+    suite.add("sequence", sharing(latent(Bf16, [2, 1, 1, 16], 8191)));
+    suite.add("prompt", attend(Q8_0, 64, [1, 601, 2, 2], 640));
+
+    suite.add("grid", sharing(attend(Q8_0, 64, [MANY, 1, 1, 1], 5)));
+    for shape in [[1, MANY, 1, 1], [1, 1, MANY, 1], [1, 1, 1, MANY]] {
+        suite.add(
+            "grid",
+            Attention { lengths: Lengths::None, ..attend(F16, 32, shape, 3).by(DENSE) },
+        );
+    }
 }

@@ -1,5 +1,6 @@
 //! The checks of `--large` that no single case can express: gigabytes, repetition and threads.
 
+mod attention;
 mod memory;
 mod order;
 mod races;
@@ -53,7 +54,10 @@ impl Stress {
 }
 
 pub fn all() -> Vec<Stress> {
-    [size::all(), races::all(), order::all(), memory::all()].into_iter().flatten().collect()
+    [size::all(), races::all(), order::all(), attention::all(), memory::all()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 struct Numbers(fastrand::Rng);

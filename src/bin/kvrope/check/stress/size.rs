@@ -4,19 +4,22 @@
 
 use kvrope::DType::{self, *};
 use kvrope::{
-    AppendKv, ApplyRope, Cpy, Device, Layout, MoveKv, Preset, ReadKv, Rope, RopeMode, SetRows,
-    Shift, Tensor,
+    AppendKv, ApplyRope, Attend, Cpy, Device, Layout, MoveKv, Preset, ReadKv, Rope, RopeMode,
+    SetRows, Shift, Tensor,
 };
 
 use super::{Company, Numbers, ROTATED, Result, Stress, compare, encoded, require};
 
 /// Rows before an input repeats. It is odd, so an index that wraps lands on other values.
-const PERIOD: u64 = 7;
+pub(super) const PERIOD: u64 = 7;
 /// Of a matrix with just over 2³¹ elements.
 const ROWS: u64 = PERIOD * 6622;
 const COLUMNS: u64 = 32 * 1449;
 const HEADS: [u64; 2] = [8, 128];
 const TOKEN: u64 = HEADS[0] * HEADS[1];
+/// The bytes of a cache.
+pub(super) const PAST_A_BINDING: u64 = 150_001 * 2048;
+pub(super) const PAST_4_GIB: u64 = (4 << 30) + (64 << 20);
 const RANDOM_SAMPLES: usize = 40;
 
 pub(super) fn all() -> Vec<Stress> {
@@ -42,16 +45,17 @@ pub(super) fn all() -> Vec<Stress> {
         let name = format!("size/rope/{tokens}-tokens");
         all.push(Stress::new(name, Company::Small, move |d, numbers| rope(d, numbers, tokens)));
     }
-    let beyond = (4 << 30) + (64 << 20);
     for (name, dtype, bytes, write) in [
         ("set_rows/65537x1024", F16, 65_537 * 2048, set_rows as Write),
-        ("set_rows/f16-past-4-gib", F16, beyond, set_rows),
-        ("set_rows/q8_0-past-4-gib", Q8_0, beyond, set_rows),
-        ("append_kv-and-shift/f16-past-4-gib", F16, beyond, append_and_shift),
-        ("append_kv-and-shift/q8_0-past-4-gib", Q8_0, beyond, append_and_shift),
-        ("move_kv-and-read_kv/f16-past-a-binding", F16, 150_001 * 2048, move_and_read),
-        ("move_kv-and-read_kv/f16-past-4-gib", F16, beyond, move_and_read),
-        ("move_kv-and-read_kv/q8_0-past-4-gib", Q8_0, beyond, move_and_read),
+        ("set_rows/f16-past-4-gib", F16, PAST_4_GIB, set_rows),
+        ("set_rows/q8_0-past-4-gib", Q8_0, PAST_4_GIB, set_rows),
+        ("append_kv-and-shift/f16-past-4-gib", F16, PAST_4_GIB, append_and_shift),
+        ("append_kv-and-shift/q8_0-past-4-gib", Q8_0, PAST_4_GIB, append_and_shift),
+        ("move_kv-and-read_kv/f16-past-a-binding", F16, PAST_A_BINDING, move_and_read),
+        ("move_kv-and-read_kv/f16-past-4-gib", F16, PAST_4_GIB, move_and_read),
+        ("move_kv-and-read_kv/q8_0-past-4-gib", Q8_0, PAST_4_GIB, move_and_read),
+        ("attend/slots-of-f16-past-a-binding", F16, PAST_A_BINDING, attend),
+        ("attend/slots-of-q8_0-past-4-gib", Q8_0, PAST_4_GIB, attend),
     ] {
         all.push(Stress::new(format!("size/{name}"), Company::Small, move |device, numbers| {
             let cache = |device: &Device, slots| device.zeros(dtype, &[slots, HEADS[0], HEADS[1]]);
@@ -60,7 +64,7 @@ pub(super) fn all() -> Vec<Stress> {
     }
     let name = "size/serving/append_kv-and-shift/int8_per_head-past-4-gib";
     all.push(Stress::new(name, Company::Small, move |device, numbers| {
-        far_slots(device, numbers, keys_with_scales, beyond, append_and_shift)
+        far_slots(device, numbers, keys_with_scales, PAST_4_GIB, append_and_shift)
     }));
     all
 }
@@ -82,7 +86,7 @@ fn samples(tensor: &Tensor<'_>, numbers: &mut Numbers) -> Vec<u64> {
 }
 
 /// A tensor of `shape` that repeats `tile` all through.
-fn repeated(tile: &Tensor<'static>, shape: &[u64]) -> Result<Tensor<'static>> {
+pub(super) fn repeated(tile: &Tensor<'static>, shape: &[u64]) -> Result<Tensor<'static>> {
     let (device, dtype, len) = (tile.buffer().device(), tile.dtype(), tile.layout().len());
     let whole = device.zeros(dtype, shape)?;
     let repeats = [whole.layout().len() / len, len];
@@ -183,6 +187,18 @@ fn move_and_read(src: &Tensor<'static>, slots: &[i64], cache: &Tensor<'static>) 
     let out = device.zeros(F32, src.shape())?;
     device.run(&ReadKv::by_pages(&as_pages(cache)?, &rows, &out))?;
     set_rows(&out, &Vec::from_iter(slots.iter().rev().copied()), cache)
+}
+
+/// Each token is stored, attends to itself and the two before it, and is replaced by the result.
+fn attend(src: &Tensor<'static>, slots: &[i64], cache: &Tensor<'static>) -> Result {
+    let (device, count) = (src.buffer().device(), slots.len() as u64);
+    set_rows(src, slots, cache)?;
+    let (rows, length) =
+        (device.tensor(slots, &[1, count])?, device.tensor(&[count as i64], &[1])?);
+    let out = device.zeros(F32, src.shape())?;
+    let call = Attend::new(src, cache, cache, &out).rows(&rows).lengths(&length);
+    device.run(&call.window(3).scale(0.02))?;
+    set_rows(&out, slots, cache)
 }
 
 /// Each head's scale lies beside its codes, and so as far into the buffer.
