@@ -9,7 +9,7 @@ use std::thread;
 
 use clap::value_parser;
 use indicatif::{ProgressBar, ProgressStyle};
-use kvrope::bench::{Options, Report, Run, Runner, Workload};
+use kvrope::bench::{Options, Report, Run, Runner, Workload, overview};
 use kvrope::{Backend, Device, DeviceInfo};
 
 use crate::shape::{Shape, workloads};
@@ -27,7 +27,10 @@ pub struct Args {
     /// Also time GPU interfaces that run on the processor, such as lavapipe
     #[arg(long)]
     software: bool,
-    /// Only workloads whose name holds this text; separate alternatives with commas
+    /// Run the whole catalogue of workloads, in place of one screen of them
+    #[arg(long)]
+    all: bool,
+    /// The catalogue's workloads whose name holds this text; separate alternatives with commas
     #[arg(long, value_name = "TEXT", value_delimiter = ',')]
     filter: Vec<String>,
     /// Shrink workloads to fit this much device memory [default: chosen by device]
@@ -45,8 +48,9 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> crate::Outcome {
+    let is_overview = !args.all && args.filter.is_empty() && args.shape.is_none();
     let options = Options {
-        workloads: workloads(args.shape.as_ref())?,
+        workloads: if is_overview { overview() } else { workloads(args.shape.as_ref())? },
         filter: args.filter.clone(),
         memory: args.memory.map(|mib| mib << 20),
     };
@@ -98,6 +102,9 @@ pub fn run(args: &Args) -> crate::Outcome {
         writeln!(out, "{}", serde_json::to_string_pretty(&Report::new(runs))?)?;
     } else {
         write!(out, "{}", conclude(&runs, args.backend.is_none()))?;
+    }
+    if is_overview {
+        tell("--all times every workload, and --filter TEXT those with TEXT in their name");
     }
     Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use kvrope::DType;
 use kvrope::bench::{Measurement, Run};
 
 use crate::table::{figure, percent};
@@ -21,7 +22,7 @@ pub struct Summary<'r> {
 
 impl<'r> Summary<'r> {
     pub fn of(run: &'r Run) -> Self {
-        let by_name: HashMap<_, _> = run.workloads.iter().map(|one| (&*one.name, one)).collect();
+        let by_name = by_name(run);
         let layers = run.workloads.iter().filter(|timed| timed.name.starts_with("append_kv/"));
         let token =
             layers.clone().find(|one| one.name.ends_with("/1t") && !one.name.contains("/unfused/"));
@@ -32,7 +33,11 @@ impl<'r> Summary<'r> {
         let mut fusion = Vec::from_iter(layers.filter_map(gain));
         fusion.sort_by_key(|(timed, _)| timed.bytes);
 
-        let mut largest = Vec::from_iter(ends(run).into_values().map(|[_, largest]| largest));
+        let mut by_size = Vec::from_iter(fused(run));
+        by_size.sort_by_key(|timed| timed.bytes);
+        let last =
+            BTreeMap::from_iter(by_size.into_iter().map(|timed| (family(&timed.name), timed)));
+        let mut largest = Vec::from_iter(last.into_values());
         largest.sort_by(|a, b| a.gbps().total_cmp(&b.gbps()));
         Self { run, token, largest, fusion }
     }
@@ -71,6 +76,7 @@ impl<'r> Summary<'r> {
             ("one token", token),
             ("bandwidth", bandwidth),
             ("fusing", fusing),
+            ("attention", attention_gains(run)),
             ("slowest", slowest),
             ("general", some(general, &format!("of {total} ran on a general kernel"))),
             ("noisy", some(noisy, &format!("of {total} spread by over {}", percent(NOISY)))),
@@ -104,36 +110,48 @@ pub fn is_noisy(timed: &Measurement) -> bool {
     timed.spread() > NOISY
 }
 
-/// Which of several runs is the fastest. Sizes can have shrunk differently, so it compares the
-/// bandwidth of each workload at its smallest size and at its largest.
+/// Which of several runs is the fastest, by the fused workloads that all of them ran at one size.
 pub fn advice(runs: &[&Run]) -> Option<String> {
     let sound = runs.iter().filter(|run| run.failures.is_empty());
-    let tables = Vec::from_iter(sound.map(|&run| (run, ends(run))));
-    let mut shared = Vec::from_iter(tables.first()?.1.keys().copied());
+    let tables = Vec::from_iter(sound.map(|&run| (run, by_name(run))));
+    let mut shared = Vec::from_iter(fused(tables.first()?.0).map(|timed| &*timed.name));
     shared.retain(|name| tables.iter().all(|(_, table)| table.contains_key(name)));
-    let mean = |table: &Ends<'_>| {
-        let logs = shared.iter().flat_map(|name| table[name]).map(|timed| timed.gbps().ln());
-        (logs.sum::<f64>() / (2 * shared.len()) as f64).exp()
+    let mean = |table: &HashMap<&str, &Measurement>| {
+        let logs = shared.iter().map(|name| table[name].headline_us().ln());
+        (logs.sum::<f64>() / shared.len() as f64).exp()
     };
     let mut ranked = Vec::from_iter(tables.iter().map(|(run, table)| (title(run), mean(table))));
-    ranked.sort_by(|(_, a), (_, b)| b.total_cmp(a));
+    ranked.sort_by(|(_, a), (_, b)| a.total_cmp(b));
     let [(best, fast), (next, slow), ..] = &ranked[..] else { return None };
-    let gain = fast / slow;
-    gain.is_finite().then(|| format!("Use {best}. It averages {gain:.2}× the speed of {next}."))
+    let gain = slow / fast;
+    gain.is_finite().then(|| {
+        format!("Use {best}. It averages {gain:.2}× the speed of {next}, on the same work.")
+    })
 }
 
-/// The smallest and the largest size of each fused workload.
-type Ends<'r> = BTreeMap<&'r str, [&'r Measurement; 2]>;
+fn by_name(run: &Run) -> HashMap<&str, &Measurement> {
+    run.workloads.iter().map(|timed| (&*timed.name, timed)).collect()
+}
 
-fn ends(run: &Run) -> Ends<'_> {
-    let mut fused = Vec::from_iter(run.workloads.iter());
-    fused.retain(|timed| !family(&timed.name).ends_with("/unfused"));
-    fused.sort_by_key(|timed| timed.bytes);
-    let mut ends = Ends::new();
-    for timed in fused {
-        ends.entry(family(&timed.name)).or_insert([timed; 2])[1] = timed;
-    }
-    ends
+fn fused(run: &Run) -> impl Iterator<Item = &Measurement> {
+    run.workloads.iter().filter(|timed| !family(&timed.name).ends_with("/unfused"))
+}
+
+/// How much faster attention is over smaller caches than over bf16, at the largest size that has any.
+fn attention_gains(run: &Run) -> Option<String> {
+    let by_name = by_name(run);
+    let gains = |base: &Measurement| {
+        let size = size(&base.name);
+        let gains =
+            Vec::from_iter([DType::F8E4M3, DType::Q8_0, DType::Q4_0].iter().filter_map(|cache| {
+                let timed = by_name.get(&*format!("attend/{cache}-bf16/{size}"))?;
+                Some(format!("{cache} {:.2}×", base.headline_us() / timed.headline_us()))
+            }));
+        let line = format!("{} the speed of a bf16 cache, at {size}", gains.join(", "));
+        (!gains.is_empty()).then_some((base.bytes, line))
+    };
+    let bases = run.workloads.iter().filter(|timed| family(&timed.name) == "attend/bf16-bf16");
+    bases.filter_map(gains).max().map(|(_, line)| line)
 }
 
 fn family(name: &str) -> &str {

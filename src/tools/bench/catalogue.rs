@@ -1,5 +1,7 @@
 //! The lists of workloads.
 
+use std::collections::HashSet;
+
 use super::workload::{Model, Values, Variant, Workload};
 use crate::DType::{self, Bf16, F8E4M3, F16, F32, Iq4Nl, Q4_0, Q8_0};
 use crate::conformance::OpName as Op;
@@ -11,9 +13,28 @@ pub const TOKEN_COUNTS: [u64; 5] = [1, 32, 512, 4096, LARGE];
 const LARGE: u64 = 16_384;
 /// The side of a matrix that is as large.
 const SQUARE: u64 = 8192;
+const OVERVIEW_TOKENS: u64 = 4096;
 const MAX_HEADS: u64 = 1024;
 
-/// The workloads that every device runs, so that reports can be compared.
+/// One screen's worth, at sizes that nearly every device has room for.
+pub fn overview() -> Vec<Workload> {
+    let prompt = |op, dst| Workload::new(op, F32, dst, OVERVIEW_TOKENS);
+    let mut list = vec![
+        prompt(Op::Set, F32).with(Variant::Copying),
+        prompt(Op::Cpy, F16),
+        prompt(Op::Rope, F32),
+        prompt(Op::SetRows, F16),
+    ];
+    let layer = prompt(Op::AppendKv, F16);
+    for fused in [prompt(Op::RopeSetRows, F16), Workload { tokens: 1, ..layer.clone() }, layer] {
+        list.extend([fused.clone(), fused.with(Variant::Unfused)]);
+    }
+    list.push(prompt(Op::AppendKv, Q8_0));
+    list.extend([Bf16, F8E4M3, Q8_0, Q4_0].map(|cache| attend(cache, [1, 32_768])));
+    list
+}
+
+/// The whole catalogue. It is the same for every device, so that reports can be compared.
 pub fn standard() -> Vec<Workload> {
     let mut list = single_operations();
     list.extend(fused_operations());
@@ -25,6 +46,9 @@ pub fn standard() -> Vec<Workload> {
     list.extend(serving_engines());
     list.extend(unusual_layouts());
     list.extend(attention());
+    list.extend(overview());
+    let mut names = HashSet::new();
+    list.retain(|workload| names.insert(workload.to_string()));
     list
 }
 

@@ -81,10 +81,7 @@ impl Runner {
                 runner.asked.push(full.clone());
             }
         }
-        // A processor's workloads are kept small to be quick, but the copy must leave its caches.
-        let least = if info.kind().is_gpu() { 0 } else { 2 * COPY_BYTES };
-        runner.run.copy_gbps =
-            runner.copy_gbps(options.memory.unwrap_or(memory.max(least)), Duration::ZERO).await?;
+        runner.run.copy_gbps = runner.copy_gbps(Duration::ZERO).await?;
         Ok(runner)
     }
 
@@ -162,12 +159,13 @@ impl Runner {
             _ => return,
         };
         // Without memory for the copies, the workload is timed all the same.
-        let _ = self.copy_gbps(self.memory, time).await;
+        let _ = self.copy_gbps(time).await;
     }
 
-    /// Copies for at least `time`.
-    async fn copy_gbps(&self, memory: u64, time: Duration) -> Result<f64> {
-        let most = (memory / (2 * LEAST_LAYERS)).min(self.device.info().largest_buffer());
+    /// Copies for at least `time`, through the memory that a workload may take: a cache then helps
+    /// both or neither.
+    async fn copy_gbps(&self, time: Duration) -> Result<f64> {
+        let most = (self.memory / (2 * LEAST_LAYERS)).min(self.device.info().largest_buffer());
         let len = 1 << most.clamp(4, COPY_BYTES).ilog2();
         let bytes = any_pattern();
         let noise = Pattern::new(&self.device, &bytes)?;
@@ -295,12 +293,12 @@ fn summary(name: String, bytes: u64, micros: &[f64]) -> Measurement {
     }
 }
 
-/// On a GPU, enough to outgrow its caches many times over; elsewhere, little enough to be quick.
+/// Enough to outgrow the caches many times over, unless the device is too slow for that.
 fn default_memory(info: &DeviceInfo) -> u64 {
     let most = match info.kind() {
         DeviceKind::DiscreteGpu => 2560 * MIB,
         DeviceKind::IntegratedGpu | DeviceKind::OtherGpu => 512 * MIB,
-        _ if info.backend() == Backend::Cpu && !cfg!(debug_assertions) => 128 * MIB,
+        _ if info.backend() == Backend::Cpu && !cfg!(debug_assertions) => 512 * MIB,
         DeviceKind::Software | DeviceKind::Cpu => 2 * MIB,
     };
     info.memory().map_or(most, |memory| most.min(memory / 4))
