@@ -1,4 +1,4 @@
-"""Times a call's cost to the host on CUDA, or a model beside stock's static cache."""
+"""Times a call's cost to the host on CUDA, or a model's decoding beside stock's."""
 
 import argparse
 import itertools
@@ -11,16 +11,20 @@ import torch
 import transformers
 
 import kvrope
-from kvrope.transformers import StaticCache, enable
+from kvrope.transformers import disable, enable
 
-# Llama 3.2 1B's shape.
-MODEL = {
-    **{"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16},
-    **{"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128_256},
-    **{"tie_word_embeddings": True, "max_position_embeddings": 131_072, "eos_token_id": None},
+SHAPES = {
+    "llama3-8b": {
+        **{"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32},
+        **{"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128_256},
+    },
+    "smollm2": {
+        **{"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30},
+        **{"num_attention_heads": 9, "num_key_value_heads": 3, "vocab_size": 49_152},
+    },
 }
-PROMPT, NEW_TOKENS, CACHE, ROUNDS = 1984, 64, 2048, 5
-CACHES = ["stock", "bf16", "q8_0", "mxfp4"]
+CACHES, NEW_TOKENS = ["stock", "q8_0", "q4_0"], 24
+ON_GPU = torch.cuda.is_available()
 
 
 def host_costs() -> None:
@@ -28,6 +32,7 @@ def host_costs() -> None:
     keys, values = torch.zeros(2, 16, 16, 8, 128, device="cuda").bfloat16().unbind()
     flat, at = keys.flatten(0, 1), torch.tensor([3], device="cuda")
     rope, scale = kvrope.Rope(128), torch.ones(1, device="cuda")
+    cache, table = kvrope.Cache(keys, values), at[None]
     calls: dict[str, Callable[[], object]] = {
         "index_copy_": lambda: flat.index_copy_(0, at, k),
         "append_kv": lambda: kvrope.append_kv(
@@ -36,12 +41,13 @@ def host_costs() -> None:
         "vllm.reshape_and_cache_flash": lambda: kvrope.vllm.reshape_and_cache_flash(
             k, v, keys, values, at, "auto", scale, scale
         ),
+        "Cache.attend": lambda: cache.attend(q, pages=table, lengths=at),
         "torch.ops.kvrope.append_kv": lambda: torch.ops.kvrope.append_kv(
             k, keys, at, v, values, q, at, rope.spec
         ),
     }
     times: dict[str, list[float]] = {name: [] for name in calls}
-    for _, (name, call) in itertools.product(range(51), calls.items()):
+    for _, (name, call) in itertools.product(range(11), calls.items()):
         torch.cuda.synchronize()
         start = time.perf_counter()
         for _ in range(200):
@@ -51,54 +57,55 @@ def host_costs() -> None:
         print(f"{name:30} {statistics.median(samples) * 1e6:5.1f} µs", flush=True)
 
 
-def tokens_a_second(model: Any, cache: Any, is_compiled: bool, tokens: int) -> float:
-    """By the median step of `generate`, which waits for the device in each."""
+def random_model(shape: str, layers: int | None) -> Any:
+    config = transformers.AutoConfig.for_model(
+        "llama", **SHAPES[shape], max_position_embeddings=131_072, eos_token_id=None
+    )
+    config.num_hidden_layers = layers or config.num_hidden_layers
+    with torch.device("cuda" if ON_GPU else "cpu"):
+        dtype = torch.bfloat16 if ON_GPU else torch.float32
+        return transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
+
+
+def decode(model: Any, batch: int, tokens: int, is_compiled: bool) -> tuple[float, float]:
+    """The median step of `generate` in ms, and on a GPU the steps' peak MiB beside the weights."""
     ends: list[float] = []
 
     def note(ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        if ON_GPU and not ends:
+            torch.cuda.reset_peak_memory_stats()
         ends.append(time.perf_counter())
         return scores
 
-    cache.reset()
-    ids = torch.randint(1000, (1, PROMPT), device="cuda")
-    options = {"max_new_tokens": tokens, "do_sample": False, "disable_compile": not is_compiled}
-    model.generate(ids, past_key_values=cache, logits_processor=[note], **options)
-    return 1 / statistics.median(b - a for a, b in itertools.pairwise(ends))
-
-
-def model_and_cache(name: str) -> tuple[Any, Any]:
-    config = transformers.AutoConfig.for_model("llama", **MODEL)
-    with torch.device("cuda"):
-        model: Any = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-    if name == "stock":
-        return model.eval(), transformers.StaticCache(config, max_cache_len=CACHE)
-    return model.eval(), StaticCache(enable(model), name, max_cache_len=CACHE)
-
-
-def decoding(is_compiled: bool) -> None:
-    setups = {name: model_and_cache(name) for name in CACHES}
-    for model, cache in setups.values():
-        tokens_a_second(model, cache, is_compiled, 4)
-    # The host sets the pace and its speed drifts, so the caches take turns.
-    rates: dict[str, list[float]] = {name: [] for name in CACHES}
-    for _, name in itertools.product(range(ROUNDS), CACHES):
-        rates[name].append(tokens_a_second(*setups[name], is_compiled, NEW_TOKENS))
-    for name, (_, cache) in setups.items():
-        stores = {tensor for layer in cache.layers for tensor in (layer.keys, layer.values)}
-        size = sum(tensor.nbytes for tensor in stores) / 2**20
-        rate, least, most = (pick(rates[name]) for pick in (statistics.median, min, max))
-        print(f"{name:6} {size:5.1f} MiB {rate:6.1f} tokens/s, from {least:.1f} to {most:.1f}")
+    ids = torch.randint(1000, (batch, tokens), device=model.device)
+    options = {"max_new_tokens": NEW_TOKENS, "do_sample": False, "logits_processor": [note]}
+    options["cache_implementation"] = "static" if is_compiled else None
+    model.generate(ids, attention_mask=ids * 0 + 1, disable_compile=not is_compiled, **options)
+    weights = sum(weight.nbytes for weight in model.parameters())
+    peak = (torch.cuda.max_memory_allocated() - weights) / 2**20 if ON_GPU else float("nan")
+    return 1e3 * statistics.median(b - a for a, b in itertools.pairwise(ends)), peak
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["host", "eager", "compiled"])
-    what = parser.parse_args().what
-    print(torch.cuda.get_device_name(), torch.__version__, transformers.__version__, flush=True)
-    if what == "host":
+    parser.add_argument("--shape", choices=SHAPES, default="llama3-8b")
+    parser.add_argument("--layers", type=int, help="fewer than the shape has")
+    parser.add_argument("--batch", type=int, default=1)
+    parser.add_argument("--tokens", type=int, default=32_768, help="in each prompt")
+    parser.add_argument("--rounds", type=int, default=3)
+    given = parser.parse_args()
+    device = torch.cuda.get_device_name() if ON_GPU else f"{torch.get_num_threads()} CPU threads"
+    print(device, torch.__version__, transformers.__version__, flush=True)
+    if given.what == "host":
         host_costs()
-    else:
-        decoding(what == "compiled")
+        return
+    model = random_model(given.shape, given.layers)
+    # The host's speed drifts, so the caches take turns.
+    for _, name in itertools.product(range(given.rounds), CACHES):
+        model = disable(model) if name == "stock" else enable(model, name)
+        step, peak = decode(model, given.batch, given.tokens, given.what == "compiled")
+        print(f"{name:6} {step:7.2f} ms a step, {peak:6.0f} MiB", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 //! One call's arguments, which its operation takes by name.
 
-use kvrope::{DType, Operation, RopeTable, Tensor};
+use kvrope::{DType, Device, Operation, RopeTable, Stream, Tensor};
 use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -10,12 +10,12 @@ use pyo3::types::{PyDict, PyString};
 use crate::error::{Names, OrRaise, refuse};
 use crate::place::Place;
 use crate::settings::{LaneStages, StagesSpec};
-use crate::torch::Torch;
+use crate::torch::{Autograd, Torch};
 
 pub struct Call<'py> {
     py: Python<'py>,
     torch: &'static Torch,
-    is_grad_enabled: bool,
+    autograd: Autograd,
     /// The arguments that are not `None` and have not been taken. The caller's dict keeps them all
     /// alive until the operation returns.
     given: Vec<(PyBackedStr, Bound<'py, PyAny>)>,
@@ -34,11 +34,10 @@ impl<'py> Call<'py> {
         for (name, value) in arguments.iter().filter(|(_, value)| !value.is_none()) {
             given.push((name.extract()?, value));
         }
-        let is_grad_enabled = torch.is_grad_enabled(py)?;
         Ok(Self {
             py,
             torch,
-            is_grad_enabled,
+            autograd: torch.autograd(py)?,
             given,
             outputs: Vec::new(),
             in_place: Vec::new(),
@@ -124,9 +123,7 @@ impl<'py> Call<'py> {
     ) -> PyResult<Tensor<'static>> {
         let tensor = self.take(name).ok_or_else(|| missing(name))?;
         let mut view = self.torch.view(name, &tensor)?;
-        if self.is_grad_enabled && tensor.getattr(intern!(self.py, "requires_grad"))?.is_truthy()? {
-            refuse!("`{name}` requires grad, but kvrope has no backward; use torch.no_grad()");
-        }
+        self.autograd.refuse_derivatives(name, &tensor)?;
         if let Some(dtype) = dtype {
             view = view.holding(name, dtype)?;
         }
@@ -144,13 +141,17 @@ impl<'py> Call<'py> {
         buffer.and_then(|buffer| Tensor::new(buffer, layout)).or_blame(name)
     }
 
-    pub fn place(&self) -> PyResult<&'static Place> {
+    fn place(&self) -> PyResult<&'static Place> {
         self.place.map(|(place, _)| place).ok_or_else(|| missing("a tensor"))
     }
 
-    pub fn rope(&mut self) -> PyResult<&'static RopeTable> {
+    pub fn table(&self, spec: &str) -> PyResult<RopeTable> {
+        self.place()?.table(self.py, spec)
+    }
+
+    pub fn rope(&mut self) -> PyResult<RopeTable> {
         let spec = self.spec("rope")?.ok_or_else(|| missing("rope"))?;
-        self.place()?.table(&spec)
+        self.table(&spec)
     }
 
     pub fn stages(&mut self, [stages, weight, bias]: [&'static str; 3]) -> PyResult<LaneStages> {
@@ -158,16 +159,32 @@ impl<'py> Call<'py> {
         Ok(LaneStages { spec, weight: self.optional(weight)?, bias: self.optional(bias)? })
     }
 
-    /// Refuses the call if an argument is left over, and otherwise runs it.
     pub fn launch(&self, op: &(impl Operation<'static> + Sync), names: Names<'_>) -> PyResult<()> {
+        self.launch_with(names, |stream| stream.run(op))
+    }
+
+    /// Refuses the call if an argument is left over, and otherwise runs it.
+    pub fn launch_with(
+        &self,
+        names: Names<'_>,
+        run: impl FnOnce(&Stream) -> kvrope::Result<()> + Send,
+    ) -> PyResult<()> {
         if let Some((name, _)) = self.given.first() {
             refuse!("`{name}` would have no effect with the other arguments");
         }
-        let stream = self.place()?.current_stream(self.py)?;
-        match self.py.detach(|| stream.run(op)) {
-            Ok(()) => self.torch.mark_written(self.py, &self.outputs),
-            refused => refused.or_raise(&[names, &self.in_place].concat()),
+        let place = self.place()?;
+        let check_row_fault = || place.device.check_row_fault().or_raise(&[]);
+        match place.gpu {
+            // A GPU's fault is always left to a later call, so `take_row_fault` can ask first.
+            Some(_) => check_row_fault()?,
+            None => Device::set_cpu_threads(self.torch.threads(self.py)?),
         }
+        let stream = place.current_stream(self.py)?;
+        if let refused @ Err(_) = self.py.detach(|| run(&stream)) {
+            return refused.or_raise(&[names, &self.in_place].concat());
+        }
+        self.torch.mark_written(self.py, &self.outputs)?;
+        if place.gpu.is_none() { check_row_fault() } else { Ok(()) }
     }
 }
 

@@ -1,7 +1,7 @@
 //! kvrope's errors as Python's, under the names that the caller used.
 
 use kvrope::{Error, ErrorCode};
-use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::exceptions::{PyIndexError, PyMemoryError, PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
 /// Operands as the library names them, each with the name of its Python argument.
@@ -32,6 +32,7 @@ impl<T> OrRaise<T> for kvrope::Result<T> {
 fn exception(error: &Error, message: String) -> PyErr {
     match error.code() {
         ErrorCode::DType => PyTypeError::new_err(message),
+        ErrorCode::RowFault => PyIndexError::new_err(message),
         ErrorCode::OutOfMemory => PyMemoryError::new_err(message),
         ErrorCode::Unavailable | ErrorCode::DeviceLost | ErrorCode::Driver => {
             PyRuntimeError::new_err(message)

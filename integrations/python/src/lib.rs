@@ -3,6 +3,7 @@
 //! An operation takes one dict: the arguments of the Python function of its name, where they are
 //! documented. Tensors come through DLPack, so nothing here links against PyTorch.
 
+mod cache;
 mod call;
 mod error;
 mod format;
@@ -17,9 +18,9 @@ mod vllm;
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
-    use crate::format::{check_format, holds_values, storage};
+    use crate::format::{check_format, check_format_for_model, planes};
     #[pymodule_export]
-    use crate::operations::{append_kv, move_kv, read_kv, rope, shift};
+    use crate::operations::{append_kv, attend, move_kv, read_kv, rope, shift};
     #[pymodule_export]
     use crate::place::take_row_fault;
     #[pymodule_export]

@@ -1,20 +1,20 @@
 //! The package's own operations.
 
-use kvrope::{AppendKv, ApplyRope, DType, Layout, MoveKv, ReadKv, RopeTable, Shift, Tensor};
+use kvrope::{AppendKv, ApplyRope, Cache, DType, Layout, ReadKv, RopeTable, Shift, Tensor};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
+use crate::cache::Encoded;
 use crate::call::Call;
 use crate::error::{Names, OrRaise, refuse};
-use crate::format::{Caches, Encoded};
 use crate::settings::with;
 
 const K_CACHE: Encoded =
-    Encoded { tensor: "k_cache", scale: "k_scale", group_scales: "k_group_scales" };
+    Encoded { codes: "k_cache", scale: "k_scale", group_scales: "k_group_scales" };
 const V_CACHE: Encoded =
-    Encoded { tensor: "v_cache", scale: "v_scale", group_scales: "v_group_scales" };
+    Encoded { codes: "v_cache", scale: "v_scale", group_scales: "v_group_scales" };
 const Q_COPY: Encoded =
-    Encoded { tensor: "q_copy", scale: "q_scale", group_scales: "q_group_scales" };
+    Encoded { codes: "q_copy", scale: "q_scale", group_scales: "q_group_scales" };
 
 const Q_STAGES: [&str; 3] = ["q_stages", "q_weight", "q_bias"];
 const K_STAGES: [&str; 3] = ["k_stages", "k_weight", "k_bias"];
@@ -33,30 +33,18 @@ const NAMES: Names<'_> = &[
 ];
 
 impl Call<'_> {
-    /// Takes K's cache, and V's if `values` is given, with that tensor.
-    fn caches(
-        &mut self,
-        values: &'static str,
-        is_written: bool,
-    ) -> PyResult<(Tensor<'static>, Option<[Tensor<'static>; 2]>)> {
-        let format = self.format("format")?;
-        let Caches { k, v } = self.encoded(K_CACHE, format, is_written)?;
-        let Some(values) = self.optional(values)? else { return Ok((k, None)) };
-        let v = match v {
-            Some(v) => v,
-            None => {
-                let format = self.format("v_format")?.or(format);
-                self.encoded(V_CACHE, format, is_written)?.k
-            }
-        };
-        Ok((k, Some([values, v])))
+    /// Takes `k_cache`, and `v_cache` if the call has values.
+    fn layer_cache(&mut self, has_values: bool) -> PyResult<Cache<'static>> {
+        let v_format = if has_values { self.format("v_format")? } else { None };
+        let formats = [self.format("format")?, v_format];
+        self.cache(K_CACHE, has_values.then_some(V_CACHE), formats)
     }
 
     /// Takes `rope` with the positions that it needs.
     fn rotation(
         &mut self,
         positions: &'static str,
-    ) -> PyResult<Option<(Tensor<'static>, &'static RopeTable)>> {
+    ) -> PyResult<Option<(Tensor<'static>, RopeTable)>> {
         self.has("rope").then(|| Ok((self.tensor(positions)?, self.rope()?))).transpose()
     }
 }
@@ -64,26 +52,31 @@ impl Call<'_> {
 #[pyfunction]
 pub fn append_kv(arguments: &Bound<'_, PyDict>) -> PyResult<()> {
     let mut call = Call::new(arguments)?;
-    call.writes(&["k_out"]);
-    let (k, k_out, slots) = (call.tensor("k")?, call.optional("k_out")?, call.tensor("slots")?);
-    let (k_cache, values) = call.caches("v", true)?;
+    call.writes(&["k_cache", "k_group_scales", "v_cache", "v_group_scales", "k_out"]);
+    call.writes(&["q_copy", "q_group_scales"]);
+    let (k, v, k_out) = (call.tensor("k")?, call.optional("v")?, call.optional("k_out")?);
+    let (slots, cache) = (call.tensor("slots")?, call.layer_cache(v.is_some())?);
     let queries = call.has("q").then(|| call.in_and_out(["q", "q_out"])).transpose()?;
     let q_copy = call.has("q_copy").then(|| {
         let format = call.format("q_format")?;
-        call.encoded(Q_COPY, format, true)
+        if format.is_some_and(|spec| spec.formats.keys.hadamard.is_some()) {
+            refuse!("`q_format` takes no transform; Q's is in `q_stages`");
+        }
+        call.cache(Q_COPY, None, [format, None])
     });
     let q_copy = q_copy.transpose()?;
     let rotation = call.rotation("positions")?;
     let (positions, cos_sin) = (call.optional("positions")?, call.optional("cos_sin")?);
     let stages = [call.stages(Q_STAGES)?, call.stages(K_STAGES)?, call.stages(V_STAGES)?];
 
-    let mut op = AppendKv::new(&k, &k_cache, &slots)
+    let mut op = cache
+        .append(&k, v.as_ref(), &slots)
+        .or_raise(NAMES)?
         .query_stages(stages[0].get())
         .key_stages(stages[1].get())
         .value_stages(stages[2].get())
         .query_prefix(call.required("query_prefix")?)
         .allow_fewer_rows(call.required("allow_fewer_slots")?);
-    op = with(op, values.as_ref(), |op, [v, v_cache]| op.values(v, v_cache));
     op = with(op, queries.as_ref(), |op, [q, q_out]| op.queries(q, q_out));
     op = with(op, rotation.as_ref(), |op, (positions, rope)| op.rope(positions, rope));
     op = with(op, q_copy.as_ref().map(|copy| &copy.k), AppendKv::queries_copy);
@@ -125,14 +118,14 @@ pub fn rope(arguments: &Bound<'_, PyDict>) -> PyResult<()> {
     let cos_sin = call.optional("cos_sin")?;
     let [q, q_out] = &queries;
     if !call.has("k") {
-        let op = ApplyRope::new(q, &positions, q_out, rope).stages(q_stages.get());
+        let op = ApplyRope::new(q, &positions, q_out, &rope).stages(q_stages.get());
         let names =
             [("src", "q"), ("dst", "q_out"), ("src_norm", "q_weight"), ("src_bias", "q_bias")];
         return call.launch(&with(op, cos_sin.as_ref(), ApplyRope::cos_sin), &names);
     }
     let (keys, k_stages) = (call.in_and_out(["k", "k_out"])?, call.stages(K_STAGES)?);
     let no_cache = NoCache::new("k", &keys[0])?;
-    let op = no_cache.rotate(&keys).key_stages(k_stages.get()).rope(&positions, rope);
+    let op = no_cache.rotate(&keys).key_stages(k_stages.get()).rope(&positions, &rope);
     let op = op.queries(q, q_out).query_stages(q_stages.get());
     call.launch(&with(op, cos_sin.as_ref(), AppendKv::cos_sin), NAMES)
 }
@@ -141,15 +134,16 @@ pub fn rope(arguments: &Bound<'_, PyDict>) -> PyResult<()> {
 pub fn read_kv(arguments: &Bound<'_, PyDict>) -> PyResult<()> {
     let mut call = Call::new(arguments)?;
     call.writes(&["k_out", "v_out"]);
-    let k_out = call.tensor("k_out")?;
-    let (k_cache, values) = call.caches("v_out", false)?;
+    let (k_out, v_out) = (call.tensor("k_out")?, call.optional("v_out")?);
+    let cache = call.layer_cache(v_out.is_some())?;
     let by_pages = call.has("pages");
     let indices = call.tensor(if by_pages { "pages" } else { "slots" })?;
     let rotation = call.rotation("deltas")?;
 
-    let read = if by_pages { ReadKv::by_pages } else { ReadKv::by_rows };
-    let mut op = read(&k_cache, &indices, &k_out);
-    op = with(op, values.as_ref(), |op, [v_out, v_cache]| op.values(v_cache, v_out));
+    let mut op = match by_pages {
+        true => cache.read_pages(&indices, &k_out, v_out.as_ref()).or_raise(NAMES)?,
+        false => cache.read_slots(&indices, &k_out, v_out.as_ref()).or_raise(NAMES)?,
+    };
     op = with(op, rotation.as_ref(), |op, (deltas, rope)| op.rope(deltas, rope));
     op = with(op, call.value("k_hadamard")?, ReadKv::key_hadamard);
     op = with(op, call.value("v_hadamard")?, ReadKv::value_hadamard);
@@ -157,38 +151,65 @@ pub fn read_kv(arguments: &Bound<'_, PyDict>) -> PyResult<()> {
 }
 
 #[pyfunction]
-pub fn move_kv(arguments: &Bound<'_, PyDict>) -> PyResult<()> {
-    const SRC: Encoded = Encoded { tensor: "src", scale: "", group_scales: "src_group_scales" };
-    const DST: Encoded = Encoded { tensor: "dst", scale: "", group_scales: "dst_group_scales" };
+pub fn attend(arguments: &Bound<'_, PyDict>) -> PyResult<()> {
     let mut call = Call::new(arguments)?;
-    let format = call.format("format")?;
-    let dst = call.encoded(DST, format, true)?;
-    let src = if call.has("src") { call.encoded(SRC, format, false)? } else { dst.clone() };
-    let (from, to) = (call.tensor("src_slots")?, call.tensor("dst_slots")?);
-    let (by_pages, in_order) = (call.required("by_pages")?, call.required("in_order")?);
+    call.writes(&["out", "lse"]);
+    let (q, out, cache) = (call.tensor("q")?, call.tensor("out")?, call.layer_cache(true)?);
+    let (pages, slots) = (call.optional("pages")?, call.optional("slots")?);
+    let (lengths, starts) = (call.optional("lengths")?, call.optional("starts")?);
+    let (mask, sinks) = (call.optional("mask")?, call.optional("sinks")?);
+    let lse = call.optional("lse")?;
 
-    let between = if by_pages { MoveKv::pages } else { MoveKv::slots };
-    let keys = between(&src.k, &from, &dst.k, &to).in_order(in_order);
-    match (&src.v, &dst.v) {
-        (None, None) => call.launch(&keys, NAMES),
-        (Some(src), Some(dst)) => {
-            // The values are checked first, so that a refusal leaves the keys alone too.
-            let values = between(src, &from, dst, &to).in_order(in_order);
-            let values = call.place()?.device.check(&values).or_raise(NAMES)?;
-            call.launch(&keys, NAMES)?;
-            call.launch(&values, NAMES)
-        }
-        _ => refuse!("`src` and `dst` must both have their scales apart, or neither"),
+    let mut op = cache.attend(&q, &out).or_raise(NAMES)?;
+    op.pages = pages.as_ref();
+    op.rows = slots.as_ref();
+    op.lengths = lengths.as_ref();
+    op.window = call.value("window")?;
+    op.starts = starts.as_ref();
+    op.mask = mask.as_ref();
+    op.sinks = sinks.as_ref();
+    op.lse = lse.as_ref();
+    op.scale = call.value("scale")?;
+    op.soft_cap = call.value("soft_cap")?;
+    call.launch(&op, NAMES)
+}
+
+#[pyfunction]
+pub fn move_kv(arguments: &Bound<'_, PyDict>) -> PyResult<()> {
+    // Bits move unchanged, so static scales play no part.
+    let named = |codes, group_scales| Encoded { codes, scale: "", group_scales };
+    let mut call = Call::new(arguments)?;
+    call.writes(&["dst", "dst_group_scales", "dst_v", "dst_v_group_scales"]);
+    let in_order = call.required("in_order")?;
+    // Inductor can pass `dst` itself for a clone of it, which only the default is immune to.
+    if in_order && call.has("src") {
+        refuse!("`in_order` is for moves within one cache, so leave `src` out");
     }
+    let (formats, has_values) = ([call.format("format")?, None], call.has("dst_v"));
+    let dst_values = has_values.then(|| named("dst_v", "dst_v_group_scales"));
+    let dst = call.cache(named("dst", "dst_group_scales"), dst_values, formats)?;
+    let src_values = has_values.then(|| named("src_v", "src_v_group_scales"));
+    let src = match call.has("src") {
+        true => call.cache(named("src", "src_group_scales"), src_values, formats)?,
+        false => dst.clone(),
+    };
+    let (from, to) = (call.tensor("src_slots")?, call.tensor("dst_slots")?);
+
+    let moves = match call.required("by_pages")? {
+        true => src.move_pages_to(&from, &dst, &to),
+        false => src.move_slots_to(&from, &dst, &to),
+    };
+    let moves = moves.or_raise(NAMES)?.in_order(in_order);
+    call.launch_with(NAMES, |stream| moves.run_on(stream))
 }
 
 #[pyfunction]
 pub fn shift(arguments: &Bound<'_, PyDict>) -> PyResult<()> {
     let mut call = Call::new(arguments)?;
-    let format = call.format("format")?;
-    let cache = call.encoded(K_CACHE, format, true)?.k;
+    call.writes(&["k_cache", "k_group_scales"]);
+    let (cache, rope) = (call.layer_cache(false)?, call.rope()?);
     let (deltas, slots) = (call.tensor("deltas")?, call.optional("slots")?);
-    let op = with(Shift::new(&cache, &deltas, call.rope()?), slots.as_ref(), Shift::rows);
+    let op = with(cache.shift(&deltas, &rope), slots.as_ref(), Shift::rows);
     let op = with(op, call.value("hadamard")?, Shift::hadamard);
     call.launch(&op, &[("cache", "k_cache"), ("rows", "slots")])
 }

@@ -1,7 +1,9 @@
 //! The CPU and each GPU, opened once, with PyTorch's memory and streams lent to them.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::atomic::AtomicU8;
+use std::sync::{Mutex, PoisonError};
 
 use kvrope::cudarc019::cudarc::driver::sys::{
     CUstreamCaptureMode, cuThreadExchangeStreamCaptureMode,
@@ -18,30 +20,49 @@ pub struct Place {
     /// `None` is the CPU.
     pub gpu: Option<i32>,
     pub device: Device,
-    tables: Memo<String, RopeTable>,
+    tables: Memo<RopeTable>,
+    /// The tables that a graph was captured with, which it can read at any time.
+    captured: Mutex<BTreeMap<String, RopeTable>>,
 }
 
 impl Place {
     pub fn get(py: Python<'_>, gpu: Option<i32>) -> PyResult<&'static Self> {
-        static PLACES: Memo<Option<i32>, Place> = Memo::new();
-        PLACES.get(&gpu, || {
-            let device = match gpu {
-                None => Device::cpu(),
-                Some(index) => {
-                    py.import("kvrope._nvrtc")?.call_method0("load")?;
-                    let open = || Device::open_at(Backend::Cuda, index as usize);
-                    beside_any_capture(gpu, open).or_raise(&[])?
-                }
-            };
-            Ok(Self { gpu, device, tables: Memo::new() })
-        })
+        static PLACES: Mutex<BTreeMap<Option<i32>, &Place>> = Mutex::new(BTreeMap::new());
+        let places = || PLACES.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(place) = places().get(&gpu) {
+            return Ok(place);
+        }
+        let device = match gpu {
+            None => Device::cpu(),
+            Some(index) => {
+                py.import("kvrope._nvrtc")?.call_method0("load")?;
+                let open = || Device::open_at(Backend::Cuda, index as usize);
+                beside_any_capture(gpu, open).or_raise(&[])?
+            }
+        };
+        let place = Self { gpu, device, tables: Memo::new(), captured: Mutex::default() };
+        Ok(places().entry(gpu).or_insert_with(|| Box::leak(Box::new(place))))
     }
 
-    pub fn table(&self, spec: &str) -> PyResult<&'static RopeTable> {
-        self.tables.get(spec, || {
+    pub fn table(&self, py: Python<'_>, spec: &str) -> PyResult<RopeTable> {
+        let is_capturing = self.gpu.is_some() && Torch::get(py)?.is_capturing(py)?;
+        let make = || {
             let rope = parse_rope(spec)?;
             beside_any_capture(self.gpu, || self.device.rope(&rope)).or_raise(&[])
-        })
+        };
+        // A launch on any stream may still read a table that is about to go.
+        let may_drop = || match self.gpu {
+            Some(gpu) if !is_capturing => {
+                py.import("torch.cuda")?.call_method1("synchronize", (gpu,)).map(|_| true)
+            }
+            _ => Ok(!is_capturing),
+        };
+        let table = self.tables.get_and_drop_if(spec, make, may_drop)?;
+        if !is_capturing {
+            return Ok(table);
+        }
+        let mut captured = self.captured.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok(captured.entry(spec.into()).or_insert(table).clone())
     }
 
     /// # Safety
@@ -63,7 +84,7 @@ impl Place {
         let Some(gpu) = self.gpu else { return Ok(self.device.stream()) };
         let stream = Torch::get(py)?.current_stream(py, gpu)?;
         // SAFETY: both libraries use the GPU's primary context, and PyTorch never destroys a stream.
-        // The device and its tables are complete before their first use, and are never dropped.
+        // The device is never dropped, and `table` keeps a table until no launch can read it.
         unsafe { kvrope::cuda::borrow_stream(&self.device, stream) }.or_raise(&[])
     }
 }
@@ -89,8 +110,11 @@ fn beside_any_capture<T>(gpu: Option<i32>, work: impl FnOnce() -> T) -> T {
     result
 }
 
+/// A tensor names the device, so that only one that PyTorch has opened is asked.
 #[pyfunction]
-pub fn take_row_fault(py: Python<'_>, gpu: Option<i32>) -> PyResult<bool> {
+pub fn take_row_fault(tensor: &Bound<'_, PyAny>) -> PyResult<bool> {
+    let py = tensor.py();
+    let gpu = Torch::get(py)?.view("device", tensor)?.gpu;
     let stream = Place::get(py, gpu)?.current_stream(py)?;
     py.detach(|| stream.take_row_fault()).or_raise(&[])
 }

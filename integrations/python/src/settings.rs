@@ -84,7 +84,7 @@ pub fn check_rope(spec: &str) -> PyResult<()> {
     Device::reference().rope(&parse_rope(spec)?).map(drop).or_raise(&[])
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Copy, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct StagesSpec {
     rms_norm: Option<f32>,
@@ -96,12 +96,12 @@ pub struct StagesSpec {
 }
 
 impl StagesSpec {
-    pub fn get(spec: &str) -> PyResult<&'static Self> {
-        static SPECS: Memo<String, StagesSpec> = Memo::new();
+    pub fn get(spec: &str) -> PyResult<Self> {
+        static SPECS: Memo<StagesSpec> = Memo::new();
         SPECS.get(spec, || from_json("stages", spec))
     }
 
-    fn build<'t>(&self) -> Stages<'t, 'static> {
+    fn build<'t>(self) -> Stages<'t, 'static> {
         let stages = Stages::new().norm_after_rope(self.norm_after_rope);
         let stages = with(stages, self.rms_norm, Stages::norm);
         let stages = with(stages, self.layer_norm, Stages::layer_norm);
@@ -120,7 +120,7 @@ pub fn check_stages(spec: &str) -> PyResult<()> {
 
 /// One lane's stages, with the tensors that they borrow.
 pub struct LaneStages {
-    pub spec: Option<&'static StagesSpec>,
+    pub spec: Option<StagesSpec>,
     pub weight: Option<Tensor<'static>>,
     pub bias: Option<Tensor<'static>>,
 }

@@ -7,16 +7,22 @@ use std::ptr::null_mut;
 
 use dlpack_ffi::{DLDeviceType, DLPACK_MAJOR_VERSION, DLPackExchangeAPI, DLTensor};
 use pyo3::exceptions::{PyRuntimeError, PyTypeError};
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyCapsule, PyDict, PyTuple, PyType};
+use pyo3::types::{PyCapsule, PyDict, PyModule, PyTuple, PyType};
 
+use crate::error::refuse;
 use crate::view::View;
 
 pub struct Torch {
     tensor: Py<PyType>,
     parameter: Py<PyType>,
     is_grad_enabled: Py<PyAny>,
+    forward_ad: Py<PyModule>,
+    is_functional: Py<PyAny>,
+    is_capturing: Py<PyAny>,
+    threads: Py<PyAny>,
     increment_version: Py<PyAny>,
     describe: unsafe extern "C" fn(*mut c_void, *mut DLTensor) -> i32,
     current_stream: unsafe extern "C" fn(DLDeviceType, i32, *mut *mut c_void) -> i32,
@@ -49,6 +55,10 @@ impl Torch {
             tensor: tensor.extract()?,
             parameter: find("torch.nn", "Parameter")?.extract()?,
             is_grad_enabled: find("torch", "is_grad_enabled")?.unbind(),
+            forward_ad: py.import("torch.autograd.forward_ad")?.unbind(),
+            is_functional: find("torch", "_is_functional_tensor")?.unbind(),
+            is_capturing: find("torch.cuda", "is_current_stream_capturing")?.unbind(),
+            threads: find("torch", "get_num_threads")?.unbind(),
             increment_version: find("torch.autograd.graph", "increment_version")?.unbind(),
             describe,
             current_stream,
@@ -64,6 +74,13 @@ impl Torch {
         if !self.is_plain(&class) && !class.is_subclass(self.tensor.bind(py))? {
             let found = class.name()?;
             return Err(PyTypeError::new_err(format!("`{name}` is a {found}, not a tensor")));
+        }
+        // DLPack describes both of these as if their memory held their values.
+        if self.is_functional.call1(py, (tensor,))?.is_truthy(py)? {
+            refuse!("`{name}` comes from torch.func.functionalize, and has no memory");
+        }
+        if tensor.call_method0(intern!(py, "is_neg"))?.is_truthy()? {
+            refuse!("`{name}` has PyTorch's negative bit; pass its `resolve_neg()`");
         }
         let mut described = MaybeUninit::uninit();
         // SAFETY: the object has the type that the table came from, and this thread is attached.
@@ -85,13 +102,46 @@ impl Torch {
         }
     }
 
-    pub fn is_grad_enabled(&self, py: Python<'_>) -> PyResult<bool> {
-        self.is_grad_enabled.call0(py)?.is_truthy(py)
+    pub fn is_capturing(&self, py: Python<'_>) -> PyResult<bool> {
+        self.is_capturing.call0(py)?.is_truthy(py)
+    }
+
+    pub fn threads(&self, py: Python<'_>) -> PyResult<usize> {
+        self.threads.call0(py)?.extract(py)
+    }
+
+    pub fn autograd(&'static self, py: Python<'_>) -> PyResult<Autograd> {
+        let level: i64 = self.forward_ad.getattr(py, intern!(py, "_current_level"))?.extract(py)?;
+        Ok(Autograd {
+            is_recording: self.is_grad_enabled.call0(py)?.is_truthy(py)?,
+            forward_ad: (level >= 0).then_some(&self.forward_ad),
+        })
     }
 
     /// Lets autograd notice that a tensor which it saved has been overwritten.
     pub fn mark_written(&self, py: Python<'_>, tensors: &[Bound<'_, PyAny>]) -> PyResult<()> {
         self.increment_version.call1(py, (PyTuple::new(py, tensors)?,)).map(drop)
+    }
+}
+
+/// The derivatives that PyTorch is taking during a call.
+pub struct Autograd {
+    is_recording: bool,
+    forward_ad: Option<&'static Py<PyModule>>,
+}
+
+impl Autograd {
+    pub fn refuse_derivatives(&self, name: &str, tensor: &Bound<'_, PyAny>) -> PyResult<()> {
+        let py = tensor.py();
+        if self.is_recording && tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()? {
+            refuse!("`{name}` requires grad, but kvrope has no backward; use torch.no_grad()");
+        }
+        if let Some(module) = self.forward_ad
+            && !module.bind(py).call_method1("unpack_dual", (tensor,))?.get_item(1)?.is_none()
+        {
+            refuse!("`{name}` has a tangent, but kvrope has no forward-mode derivative");
+        }
+        Ok(())
     }
 }
 

@@ -1,7 +1,9 @@
 //! vLLM's operations. Their views are cut here, where that costs a fraction of what it does in
 //! PyTorch.
 
-use kvrope::{AppendKv, DType, Layout, Preset, Quantiser, ReadKv, RopeTable, Stages, Tensor};
+use kvrope::{
+    AppendKv, DType, Layout, MoveKv, Preset, Quantiser, ReadKv, RopeTable, Stages, Tensor,
+};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
@@ -86,11 +88,7 @@ fn first(count: u64, tensor: Operand) -> PyResult<Operand> {
 }
 
 /// Takes the table of cosines and sines, and makes the rotation that pairs elements for it.
-fn rotation(
-    call: &mut Call<'_>,
-    offset: u32,
-    inverse: bool,
-) -> PyResult<(Operand, &'static RopeTable)> {
+fn rotation(call: &mut Call<'_>, offset: u32, inverse: bool) -> PyResult<(Operand, RopeTable)> {
     let table = call.tensor("cos_sin_cache")?;
     let mode = if call.required("is_neox")? { "neox" } else { "normal" };
     let dims = match *table.shape() {
@@ -100,7 +98,7 @@ fn rotation(
     let spec = format!(
         r#"{{"given":{{"dims":{dims},"base":2,"mode":"{mode}","offset":{offset},"inverse":{inverse}}}}}"#
     );
-    Ok((table, call.place()?.table(&spec)?))
+    Ok((table, call.table(&spec)?))
 }
 
 #[pyfunction]
@@ -120,7 +118,7 @@ pub fn rotary_embedding(arguments: &Bound<'_, PyDict>) -> PyResult<()> {
     // Without keys, the queries take their lane.
     let (name, keys) = key.as_ref().map_or(("query", &query), |key| ("key", key));
     let (no_cache, keys) = (NoCache::new(name, keys)?, [keys.clone(), keys.clone()]);
-    let op = no_cache.rotate(&keys).rope(&positions, rope).cos_sin(&table);
+    let op = no_cache.rotate(&keys).rope(&positions, &rope).cos_sin(&table);
     let op = with(op, key.as_ref(), |op, _| op.queries(&query, &query));
     let names = [("q", "query"), ("q_out", "query"), ("k", name), ("k_out", name)];
     call.launch(&op, &[&names[..], &[("cos_sin", "cos_sin_cache")]].concat())
@@ -153,7 +151,7 @@ pub fn fused_qk_norm_rope(arguments: &Bound<'_, PyDict>) -> PyResult<()> {
         ("positions", "position_ids"),
         ("cos_sin", "cos_sin_cache"),
     ];
-    call.launch(&op.rope(&positions, rope).cos_sin(&table), &names)
+    call.launch(&op.rope(&positions, &rope).cos_sin(&table), &names)
 }
 
 #[pyfunction]
@@ -247,12 +245,45 @@ pub fn concat_and_cache_mla(arguments: &Bound<'_, PyDict>) -> PyResult<()> {
     call.launch(&AppendKv::new(&rotary, &rotaries, &slots).values(&latent, &latents), &names)
 }
 
+/// What the four bytes of an indexer's scale hold.
+#[derive(Clone, Copy, PartialEq)]
+enum IndexerScale {
+    Exact,
+    PowerOfTwo,
+    /// The exponent of that power of two, in each byte.
+    FourExponents,
+}
+
+/// Views the f32 scales of an indexer's `cache` as the exponent that a store writes to the first
+/// byte of each, that byte three times over, and the three bytes behind it.
+fn exponents(cache: &Operand, scales: &Operand) -> kvrope::Result<[Operand; 3]> {
+    let (sizes, steps) = (scales.shape(), scales.layout().strides());
+    let groups = sizes[3];
+    let bytes = |dtype, [heads, width]: [u64; 2], [head, step]: [u64; 2], first| {
+        let (shape, strides) =
+            ([sizes[0], sizes[1], heads, width], [steps[0], steps[1], head, step]);
+        let layout = Layout::strided(dtype, &shape, &strides, scales.layout().offset() + first)?;
+        Tensor::new(scales.buffer().clone(), layout)
+    };
+    Ok([
+        cache.with_dynamic_scales(&bytes(DType::U8, [1, groups], [0, 4], 0)?)?,
+        bytes(DType::I8, [groups, 3], [4, 0], 0)?,
+        bytes(DType::I8, [groups, 3], [4, 1], 1)?,
+    ])
+}
+
 #[pyfunction]
 pub fn indexer_k_quant_and_cache(arguments: &Bound<'_, PyDict>) -> PyResult<()> {
     let mut call = Call::new(arguments)?;
     call.writes(&["kv_cache"]);
-    let covered = [("ue8m0", true), ("float32", false), ("fp8", false), ("fp8_e4m3", false)];
-    let powers_of_two = choose(&mut call, covered.into_iter())?;
+    let covered = [
+        ("ue8m0", IndexerScale::PowerOfTwo),
+        ("mxfp8", IndexerScale::FourExponents),
+        ("float32", IndexerScale::Exact),
+        ("fp8", IndexerScale::Exact),
+        ("fp8_e4m3", IndexerScale::Exact),
+    ];
+    let scale = choose(&mut call, covered.into_iter())?;
     let k = one_head("k", call.tensor("k")?, 2)?;
     let (preset, head_size) = (Preset::DeepSeekIndexer, k.shape()[2]);
     let (given, group) = (call.required::<u64>("quant_block_size")?, preset.group(head_size));
@@ -266,12 +297,20 @@ pub fn indexer_k_quant_and_cache(arguments: &Bound<'_, PyDict>) -> PyResult<()> 
     };
     let cache = || {
         let rows = bytes.reshape(&[pages, page_size.saturating_mul(entry)])?;
+        let powers_of_two = scale != IndexerScale::Exact;
         let quantiser = preset.quantiser().powers_of_two(powers_of_two).divide(!powers_of_two);
         preset.caches(&rows, page_size, 1, head_size)?.k.with_quantiser(quantiser)
     };
     let cache = cache().or_blame("kv_cache")?;
     let names = [("k_cache", "kv_cache"), ("rows", "slot_mapping")];
-    call.launch(&AppendKv::new(&k, &cache, &slots), &names)
+    let Some(scales) = cache.scales().filter(|_| scale == IndexerScale::FourExponents) else {
+        return call.launch(&AppendKv::new(&k, &cache, &slots), &names);
+    };
+    let [cache, first, rest] = exponents(&cache, scales).or_blame("kv_cache")?;
+    call.launch_with(&names, |stream| {
+        stream.run(&AppendKv::new(&k, &cache, &slots))?;
+        stream.run(&MoveKv::slots(&first, &slots, &rest, &slots))
+    })
 }
 
 /// `gather_and_maybe_dequant_cache`, once Python has found each token's slot.

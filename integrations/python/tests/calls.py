@@ -11,10 +11,9 @@ from kvrope import vllm
 ROPE = kvrope.Rope(64)
 NORM = kvrope.Stages(rms_norm=1e-6)
 
+OWN = ["append_kv", "rope", "read_kv", "attend", "move_kv", "shift"]
 FUNCTIONS: dict[str, Any] = {
-    **{
-        name: getattr(kvrope, name) for name in ["append_kv", "rope", "read_kv", "move_kv", "shift"]
-    },
+    **{name: getattr(kvrope, name) for name in OWN},
     **{name: getattr(vllm, name) for name in vllm.__all__},
 }
 
@@ -45,6 +44,10 @@ def arguments(name: str, device: str, seed: int = 0) -> dict[str, Any]:
         },
         "rope": {"q": q, "k": k, "positions": at, "rope": ROPE},
         "read_kv": {"k_cache": cache, "k_out": k, "slots": at},
+        "attend": {
+            **{"q": floats(2, 1, 4, 64), "out": floats(2, 1, 4, 64), "lse": floats(2, 1, 4)},
+            **{"k_cache": cache, "v_cache": floats(2, 4, 2, 64), "lengths": at[:2] % 4 + 1},
+        },
         "move_kv": {"dst": cache, "dst_slots": at, "src_slots": others},
         "shift": {"k_cache": cache, "deltas": at + 1, "rope": ROPE, "slots": others},
         "rotary_embedding": {"positions": at, "query": q, "key": k, "head_size": 64, **angles},

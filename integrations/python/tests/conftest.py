@@ -1,5 +1,9 @@
-"""Every test that takes `device` runs on the CPU, and on CUDA where there is one."""
+"""Every test that takes `device` runs on the CPU, and on CUDA where there is one.
 
+`KVROPE_REQUIRE=cuda` makes a missing GPU an error.
+"""
+
+import os
 from collections.abc import Iterator
 
 import pytest
@@ -20,6 +24,11 @@ def backend(device: str, request: pytest.FixtureRequest) -> str:
     """The compiler to test under. Inductor takes minutes on a small CPU."""
     torch.compiler.reset()
     return "inductor" if device == "cuda" or request.config.getoption("inductor") else "aot_eager"
+
+
+def pytest_configure() -> None:
+    if "cuda" in os.environ.get("KVROPE_REQUIRE", "").split(",") and not torch.cuda.is_available():
+        raise pytest.UsageError("KVROPE_REQUIRE names cuda, but PyTorch finds no GPU")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

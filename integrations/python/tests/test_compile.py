@@ -44,6 +44,17 @@ def test_views_settings_and_sizes_that_change(device: str, backend: str) -> None
         assert torch.equal(found, expected)
 
 
+def test_a_move_from_a_clone_that_inductor_drops(device: str, backend: str) -> None:
+    cache, order = torch.randn(3, 1, 8, device=device), torch.tensor([2, 0, 1], device=device)
+    expected = cache[order]
+
+    def reorder(cache: Tensor) -> None:
+        kvrope.move_kv(cache, torch.arange(3, device=device), order, src=cache.clone())
+
+    torch.compile(reorder, fullgraph=True, backend=backend)(cache)
+    assert torch.equal(cache, expected)
+
+
 def test_a_tracer_sees_the_call(device: str) -> None:
     given = arguments("rope", device)
     graph = make_fx(lambda q, at: kvrope.rope(q, at, ROPE))(given["q"], given["positions"])

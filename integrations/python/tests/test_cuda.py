@@ -7,7 +7,9 @@ from importlib.util import find_spec
 import pytest
 import torch
 
+import kvrope
 from calls import FUNCTIONS, are_equal, arguments, eager_result, tensors
+from formulas import rotated
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -52,6 +54,17 @@ def test_a_replay_reads_the_latest_values(name: str) -> None:
             tensor.copy_(value)
         graph.replay()
         assert are_equal(given, eager_result(name, "cuda", seed))
+
+
+def test_a_graph_keeps_its_rotation_while_others_come_and_go() -> None:
+    q, at = torch.ones(1, 1, 4, device="cuda"), torch.tensor([7], device="cuda")
+    out, rope = torch.empty_like(q), kvrope.Rope(4, 3.0)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        kvrope.rope(q, at, rope, q_out=out)
+    for base in range(10, 400):
+        kvrope.rope(q, at, kvrope.Rope(4, base), q_out=out)
+    graph.replay()
+    torch.testing.assert_close(out, rotated(q, at, 3.0))
 
 
 @pytest.mark.skipif(sys.platform != "linux" or not find_spec("nvidia"), reason="needs pip's NVRTC")

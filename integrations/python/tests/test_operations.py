@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 import kvrope
 from formulas import angles, fp8, relative_error, rms_norm, rotated, table, turned
-from kvrope import Format, Rope, Stages
+from kvrope import Cache, Format, Rope, Stages
 
 ROPE = Rope(64)
 
@@ -27,13 +27,6 @@ FORMATS = {
     "iq4_nl": (36, 0.12),
     "i8": (64, 0.35),
     "e2m1": (32, 0.2),
-}
-PRESETS = {
-    "fp8_per_head": 0.04,
-    "int8_per_head": 0.01,
-    "mxfp8": 0.04,
-    "mxfp4": 0.15,
-    "nvfp4": 0.12,
 }
 
 
@@ -66,38 +59,13 @@ def test_each_dtype_reads_back(device: str, name: str) -> None:
     assert bound / 20 < relative_error(out, k) + 1e-7 < bound
 
 
-@pytest.mark.parametrize("name", PRESETS)
-def test_a_presets_pages_hold_keys_and_values_and_move(device: str, name: str) -> None:
-    k, v = torch.randn(2, 4, 2, 64, device=device) * 3
-    cache, (k_out, v_out) = (
-        kvrope.zeros((3, 4, 2, 64), name, device=device),
-        torch.stack([k, v]) * 0,
-    )
-    first, last = torch.tensor([[0], [2]], device=device)
-    kvrope.append_kv(k, cache, torch.arange(4, device=device), v=v, format=name)
-    kvrope.move_kv(cache, last, first, format=name, by_pages=True)
-    kvrope.read_kv(cache, k_out, v_out=v_out, pages=last, format=name)
-    assert torch.equal(cache[2], cache[0]) and not cache[1].any()
-    assert max(relative_error(k_out, k), relative_error(v_out, v)) < PRESETS[name]
-
-
 def test_deepseeks_entry_is_one_call(device: str) -> None:
     q, rotary, latent = (torch.randn(2, *s, device=device) for s in [(3, 192), (1, 64), (1, 512)])
-    cache, at = kvrope.zeros((1, 4, 1, 576), "deepseek_v32", device=device), q.new_tensor([3, 1])
+    cache, at = Cache.zeros((1, 4, 1, 576), "deepseek_v32", device=device), q.new_tensor([3, 1])
     at, q_out = at.long(), torch.empty_like(q)
-    kvrope.append_kv(
-        rotary,
-        cache,
-        at,
-        v=latent,
-        q=q,
-        q_out=q_out,
-        query_prefix=128,
-        positions=at,
-        rope=ROPE,
-        format="deepseek_v32",
-    )
-    assert_close(cache[0, at, :, 528:].view(torch.bfloat16), rotated(rotary, at).bfloat16())
+    cache.append(rotary, latent, at, q=q, q_out=q_out, query_prefix=128, positions=at, rope=ROPE)
+    entries = cache.tensors["k_cache"].view(4, 1, 656)
+    assert_close(entries[at, :, 528:].view(torch.bfloat16), rotated(rotary, at).bfloat16())
     assert_close(q_out, torch.cat([q[..., :128], rotated(q[..., 128:], at)], -1))
 
 
@@ -165,12 +133,25 @@ def test_stages(device: str) -> None:
     assert_close(q_out, v)
 
 
-def test_padding_and_the_row_fault(device: str) -> None:
+def test_padding(device: str) -> None:
     k, cache = torch.ones(4, 1, 8, device=device), torch.zeros(3, 1, 8, device=device)
-    slots = torch.tensor([0, 2, 3], device=device)
+    slots = torch.tensor([0, 2, -1], device=device)
     kvrope.append_kv(k, cache, slots, allow_fewer_slots=True, reserved_slot=0)
     assert cache[:, 0, 0].tolist() == [0, 0, 1]
-    assert kvrope.take_row_fault(device)
+
+
+def test_a_lost_token_is_an_error_once(device: str) -> None:
+    k, cache = torch.ones(2, 1, 8, device=device), torch.zeros(3, 1, 8, device=device)
+    slots = torch.tensor([1, 3], device=device)
+    if device == "cuda":
+        kvrope.append_kv(k, cache, slots)
+        assert kvrope.take_row_fault(device)
+        kvrope.append_kv(k, cache, slots)
+        torch.cuda.synchronize()
+    with pytest.raises(IndexError, match="past the end"):
+        kvrope.append_kv(k, cache, slots)
+    kvrope.append_kv(k, cache, slots - 1)
+    assert cache.all()
 
 
 @pytest.mark.parametrize("with_keys", [False, True])
@@ -221,6 +202,14 @@ def test_moves_in_order(device: str) -> None:
     slots = torch.arange(3, device=device)
     kvrope.move_kv(cache, slots + 1, slots, in_order=True)
     assert not cache.any()
+
+
+def test_a_head_of_zeros_under_a_small_scale(device: str) -> None:
+    k, slots = torch.zeros(1, 1, 64, device=device), torch.tensor([0], device=device)
+    cache, out = Cache.zeros((1, 1, 64), Format("mxfp8", scale=0.125), device=device), k + 1
+    cache.append(k, None, slots)
+    cache.read(out, slots=slots)
+    assert not out.any()
 
 
 def test_no_tokens(device: str) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import kvrope
 from kvrope import Format, Rope, Stages
@@ -20,6 +21,7 @@ SPOILT: list[tuple[str, Spoil, type[Exception]]] = [
     ("k", lambda k: k.flatten(1), ValueError),
     ("k", lambda k: k[None, None, None], ValueError),
     ("k", lambda k: k.requires_grad_(), ValueError),
+    ("k", lambda k: torch.complex(k, k).conj().imag, ValueError),
     ("v", lambda v: v[:1], ValueError),
     ("v", lambda v: v.to("meta"), TypeError),
     ("q", lambda q: q[:1].expand(2, -1, -1), ValueError),
@@ -70,6 +72,21 @@ def test_the_unspoilt_call_writes(device: str) -> None:
     assert good["k_cache"].any() and good["v_cache"].any() and good["q"].ne(1).any()
 
 
+def test_a_view_under_functionalize(device: str) -> None:
+    at = torch.tensor([1], device=device)
+    rotate = torch.func.functionalize(lambda q: kvrope.rope(q[1:], at, Rope(8)))
+    with pytest.raises(ValueError, match=r"`q` comes from torch\.func\.functionalize"):
+        rotate(torch.ones(2, 1, 8, device=device))
+
+
+def test_a_tangent(device: str) -> None:
+    q, at = torch.ones(1, 1, 8, device=device), torch.tensor([1], device=device)
+    with forward_ad.dual_level():
+        kvrope.rope(q, at, Rope(8))
+        with pytest.raises(ValueError, match="`q` has a tangent"):
+            kvrope.rope(forward_ad.make_dual(q, q + 1), at, Rope(8))
+
+
 def test_overlapping_caches(device: str) -> None:
     good = layer(device)
     with pytest.raises(ValueError, match=r"`v_cache`.* overlaps `k_cache`"):
@@ -90,8 +107,11 @@ def test_a_tensor_on_another_device() -> None:
         (lambda: Rope.from_config({"model_type": "gpt2"}), "model_type"),
         (lambda: Format("q3_k"), "q8_0.*mxfp4"),
         (lambda: Stages(rms_norm=1, layer_norm=1), "not both"),
-        (lambda: kvrope.zeros((4, 2, 48), "q4_0"), "`head_size`"),
-        (lambda: kvrope.zeros((4, 1, 64), "deepseek_v32"), "576"),
+        (lambda: kvrope.zeros((4, 2, 48), "q4_0"), "32"),
+        (lambda: kvrope.Cache.zeros((4, 1, 64), "deepseek_v32"), "576"),
+        (lambda: kvrope.zeros((4, 16, 1, 64), "mxfp4"), "Cache.zeros"),
+        (lambda: Format("q8_0", page=(16, 1, 64)), "`page`"),
+        (lambda: kvrope.take_row_fault("meta"), "`device`"),
         (lambda: kvrope.zeros((64,), "f16"), "`shape`"),
     ],
 )

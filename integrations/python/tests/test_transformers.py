@@ -1,179 +1,187 @@
-"""Models with kvrope's write and cache, against the same models without."""
+"""A model's cache through all that `generate` and its callers do with one."""
 
 import copy
-import importlib
-import sys
 from typing import Any
 
 import pytest
 import torch
 import transformers
+from torch import Tensor
 from torch.testing import assert_close
 
 from formulas import relative_error
-from kvrope.transformers import StaticCache, enable
-
-SIZES = {
-    **{"vocab_size": 96, "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2},
-    **{"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 32},
-    **{"initializer_range": 0.1, "pad_token_id": 0, "eos_token_id": None},
-}
-WINDOW = {"sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]}
-YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 4.0}
-FAMILIES: dict[str, dict[str, Any]] = {
-    "llama": {},
-    "qwen2": {"use_sliding_window": True, **WINDOW},
-    "qwen3": {"rope_parameters": {**YARN, "original_max_position_embeddings": 8192}},
-    "gemma3_text": WINDOW,
-}
-GREEDY = {
-    **{"max_new_tokens": 8, "do_sample": False, "disable_compile": True},
-    **{"return_dict_in_generate": True, "output_logits": True},
-}
+from kvrope.transformers import StaticCache, _layer, enable
+from models import GREEDY, assert_same, generated, small, tokens
 
 
-def small(family: str, device: str, **changes: Any) -> Any:
-    fields = {**SIZES, **FAMILIES.get(family, {}), **changes}
-    config = transformers.AutoConfig.for_model(family, **copy.deepcopy(fields))
-    model: Any = transformers.AutoModelForCausalLM.from_config(config)
-    for name, weight in model.named_parameters():
-        if "norm" in name:
-            weight.data += torch.randn_like(weight) / 4
-    return model.to(device).eval()
+@pytest.fixture(autouse=True)
+def grow_often(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(_layer, "HEADROOM", 2)
 
 
-def generated(model: Any, length: int = 9, **options: Any) -> Any:
-    """Continues two prompts, of which one is padded."""
-    ids = torch.arange(2 * length, device=model.device).view(2, length) + 5
-    ids[0, :2] = 0
-    return model.generate(ids, attention_mask=ids != 0, **{**GREEDY, **options})
+@pytest.fixture
+def stock(device: str) -> Any:
+    """It has a sliding layer with a window of 6, and a full one."""
+    return small("qwen2", device).requires_grad_(False)
 
 
-def assert_same(found: Any, expected: Any) -> None:
-    assert isinstance(found.past_key_values, StaticCache)
-    assert torch.equal(found.sequences, expected.sequences)
-    assert_close(found.logits, expected.logits, atol=1e-4, rtol=1e-4)
+@pytest.fixture
+def model(stock: Any) -> Any:
+    return enable(copy.deepcopy(stock))
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+def feed(model: Any, cache: Any, ids: Tensor, step: int = 1) -> Tensor:
+    return torch.cat([model(part, past_key_values=cache).logits for part in ids.split(step, 1)], 1)
+
+
+def assert_near(found: Tensor, expected: Tensor) -> None:
+    assert_close(found, expected, atol=2e-4, rtol=2e-4)
+
+
 @pytest.mark.parametrize(
     "options",
-    [{}, {"length": 3}, {"num_beams": 3}, {"prefill_chunk_size": 4}],
-    ids=["long", "short", "beams", "chunks"],
+    [
+        {"length": 3, "max_new_tokens": 40},
+        {"length": 60},
+        {"num_beams": 3},
+        {"prefill_chunk_size": 4},
+        {"length": 60, "prefill_chunk_size": 25},
+        {"length": 80, "batch_size": 1, "prompt_lookup_num_tokens": 4, "max_new_tokens": 30},
+    ],
+    ids=["short", "long", "beams", "short chunks", "long chunks", "lookup"],
 )
-def test_generate_gives_stocks_logits(device: str, family: str, options: dict[str, Any]) -> None:
-    model = small(family, device)
-    expected = generated(model, **options)
-    assert_same(generated(enable(model), **options), expected)
+def test_generate_gives_stocks_logits(stock: Any, model: Any, options: dict[str, Any]) -> None:
+    assert_same(generated(model, **options), generated(stock, **options))
+    assert generated(enable(model, "q8_0"), **options).logits[-1].isfinite().all()
 
 
-def test_eager_attention_a_transform_and_a_copy(device: str) -> None:
-    model = small("gemma3_text", device, attn_implementation="eager")
-    expected = generated(model)
-    assert_same(generated(copy.deepcopy(enable(model, hadamard=32))), expected)
+def test_an_assistant_and_its_target_take_tokens_back(stock: Any, model: Any) -> None:
+    assistant = copy.deepcopy(stock)
+    assistant.lm_head.weight += torch.randn_like(assistant.lm_head.weight) / 30
+    assistant.generation_config.update(assistant_confidence_threshold=0, num_assistant_tokens=20)
+    options = {"batch_size": 1, "max_new_tokens": 30}
+    found = generated(model, assistant_model=enable(assistant, "q8_0"), **options)
+    assert_same(found, generated(stock, **options))
 
 
-def test_gemma_3_with_a_vision_tower(device: str) -> None:
-    vision = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "image_size": 32}
-    fields: dict[str, Any] = {"text_config": {**SIZES, **WINDOW}, "vision_config": vision}
-    fields.update(mm_tokens_per_image=4, image_token_index=95)
-    config = transformers.AutoConfig.for_model("gemma3", **fields)
-    model: Any = transformers.AutoModelForImageTextToText.from_config(config)
-    ids = torch.tensor([[5, 6, 7, 95, 95, 95, 95, 8, 9]], device=device)
-    pixels = torch.randn(1, 3, 32, 32, device=device)
-    inputs = {"input_ids": ids, "token_type_ids": (ids == 95).long(), "pixel_values": pixels}
-    expected = model.to(device).eval().generate(**inputs, **GREEDY)
-    assert_same(enable(model).generate(**inputs, **GREEDY), expected)
+def test_further_turns_from_a_copy(stock: Any, model: Any) -> None:
+    def chat(model: Any) -> Any:
+        turn = generated(model, batch_size=1)
+        for length in 30, 2:
+            ids = torch.cat([turn.sequences, tokens(model, 1, length)], 1)
+            cache = copy.deepcopy(turn.past_key_values)
+            turn = model.generate(ids, attention_mask=ids * 0 + 1, past_key_values=cache, **GREEDY)
+        return turn
+
+    assert_same(chat(model), chat(stock))
+
+
+def test_memory_follows_the_tokens_held(model: Any) -> None:
+    generated(model, 400)
+    stop = [lambda ids, scores, **_: torch.full_like(ids[:, 0], ids.shape[1] >= 12).bool()]
+    cache = generated(model, max_new_tokens=4096, stopping_criteria=stop).past_key_values
+    a_token = 2 * 2 * 32 * 4
+    assert 11 * a_token < cache.nbytes <= 2 * 16 * a_token
+    assert generated(model, 400).past_key_values.nbytes < (408 + 24) * a_token
 
 
 @pytest.mark.parametrize(
-    ("format", "bits", "bound"),
-    [("bf16", 16, 0.02), ("q8_0", 8.5, 0.03), ("fp8_per_head", 9, 0.1), ("mxfp4", 4.25, 0.4)],
+    ("format", "hadamard", "bits", "bound"),
+    [
+        ("bf16", None, 16, 0.02),
+        ("q8_0", None, 8.5, 0.03),
+        ("q8_0/q4_0", 32, 6.5, 0.2),
+        ("fp8_per_head", None, 9, 0.1),
+        ("mxfp4", None, 4.25, 0.4),
+    ],
 )
-def test_a_quantised_cache(device: str, format: str, bits: float, bound: float) -> None:
-    model, ids = small("gemma3_text", device), torch.randint(1, 96, (2, 12), device=device)
-    cache = StaticCache(enable(model), format, batch_size=2, max_cache_len=12)
-    with torch.no_grad():
-        expected = model(ids).logits
-        first = model(ids[:, :8], past_key_values=cache).logits
-        cache.reorder_cache(torch.tensor([1, 0]))
-        rest = [
-            model(step, past_key_values=cache).logits for step in ids.flip(0)[:, 8:].split(1, 1)
-        ]
-    assert 0 < relative_error(torch.cat([first, torch.cat(rest, 1).flip(0)], 1), expected) < bound
-    assert cache.nbytes == (6 + 12) * 2 * 2 * 2 * 32 * bits / 8
+def test_a_quantised_cache(
+    model: Any, format: str, hadamard: int | None, bits: float, bound: float
+) -> None:
+    ids = tokens(model, 2, 12)
+    cache = StaticCache(model, format, batch_size=2, max_cache_len=12, hadamard=hadamard)
+    first = feed(model, cache, ids[:, :8], 8)
+    cache.reorder_cache(torch.tensor([1, 0]))
+    rest = feed(model, cache, ids.flip(0)[:, 8:]).flip(0)
+    assert 1e-4 < relative_error(torch.cat([first, rest], 1), model(ids).logits) < bound
+    assert cache.nbytes == 2 * 12 * 2 * 2 * 32 * bits / 8
 
 
-@pytest.mark.parametrize(("family", "format"), [("qwen3", None), ("gemma3_text", "q8_0")])
-def test_one_graph_decodes_every_step(device: str, backend: str, family: str, format: str) -> None:
-    model = enable(small(family, device), format)
-    expected = generated(model, 3)
+def test_sequences_are_repeated_and_selected(model: Any) -> None:
+    ids, cache = tokens(model, 2, 12), StaticCache(model)
+    feed(model, cache, ids[:, :9], 9)
+    cache.batch_repeat_interleave(2)
+    with pytest.raises(IndexError):
+        cache.batch_select_indices(torch.tensor([4], device=model.device))
+    cache.batch_select_indices(torch.tensor([3, 0, -2], device=model.device))
+    with pytest.raises(ValueError, match="batch of 3, not 2"):
+        feed(model, cache, ids)
+    assert_near(feed(model, cache, ids[[1, 0, 1], 9:]), model(ids[[1, 0, 1]]).logits[:, 9:])
+
+
+def test_crop_takes_from_every_layer_or_from_none(model: Any) -> None:
+    ids, cache = tokens(model, 1, 60), StaticCache(model)
+    feed(model, cache, ids[:, :50], 5)
+    for count, message in (51, "holds 50"), (30, "sliding window"), (-3, "pass -3"):
+        with pytest.raises(ValueError, match=message):
+            cache.crop(-count)
+    assert [layer.get_seq_length() for layer in cache.layers] == [50, 50]
+    cache.crop(-4)
+    assert_near(feed(model, cache, ids[:, 46:]), model(ids).logits[:, 46:])
+    cache.reset()
+    assert_near(feed(model, cache, ids[:, :9], 3), model(ids).logits[:, :9])
+
+
+def test_a_full_cache_is_an_error_that_changes_nothing(model: Any) -> None:
+    ids, cache = tokens(model, 2, 13), StaticCache(model, max_cache_len=12)
+    feed(model, cache, ids[:, :11], 11)
+    with pytest.raises(RuntimeError, match="the cache is full"):
+        feed(model, cache, ids[:, 11:], 2)
+    assert_near(feed(model, cache, ids[:, 11:12]), model(ids).logits[:, 11:12])
+
+
+def test_one_graph_decodes_while_the_cache_grows(model: Any, backend: str) -> None:
+    options = {"length": 24, "max_new_tokens": 24}
+    expected = generated(enable(model, "q8_0"), **options)
     mode = "reduce-overhead" if backend == "inductor" else None
     config = transformers.CompileConfig(fullgraph=True, backend=backend, mode=mode)
     config._compile_all_devices = True
     torch._dynamo.utils.counters.clear()
-    found = generated(model, 3, compile_config=config, disable_compile=False)
+    for _ in range(2):
+        found = generated(model, **options, compile_config=config, disable_compile=False)
+        assert torch.equal(found.sequences, expected.sequences)
+        assert relative_error(torch.stack(found.logits), torch.stack(expected.logits)) < 0.01
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 1
-    assert torch.equal(found.sequences, expected.sequences)
-    assert relative_error(torch.stack(found.logits), torch.stack(expected.logits)) < 0.01
+    assert not torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
 
 
-def test_other_caches_and_training_are_stocks(device: str) -> None:
-    model = small("qwen3", device)
-    expected = generated(model)
-    found = generated(enable(model, "q4_0"), cache_implementation="dynamic")
-    assert all(map(torch.equal, found.logits, expected.logits))
-    model(found.sequences, labels=found.sequences).loss.backward()
-    assert model.model.layers[0].self_attn.k_norm.weight.grad.any()
+def test_a_fixed_cache_in_graphs_of_the_callers(model: Any, backend: str) -> None:
+    ids, order = tokens(model, 3, 11), torch.tensor([2, 0, 1], device=model.device)
+    compiled = torch.compile(model, fullgraph=True, backend=backend)
+    cache = StaticCache(model, max_cache_len=11)
+    feed(model, cache, ids[:, :8], 8)
+    torch.compile(cache.reorder_cache, fullgraph=True, backend=backend)(order)
+    steps = [compiled(step.clone(), past_key_values=cache) for step in ids[order, 8:].T[..., None]]
+    assert_near(torch.cat([step.logits for step in steps], 1), model(ids[order]).logits[:, 8:])
+    assert cache.get_seq_length() == 11
 
 
-def test_the_cache_alone_serves_a_stock_model(device: str) -> None:
-    model = small("llama", device)
-    cache = StaticCache(model, batch_size=2, max_cache_len=20)
-    assert_same(generated(model, past_key_values=cache), generated(model))
+def test_a_compiled_model_grows_its_cache_between_graphs(model: Any) -> None:
+    torch.compiler.reset()
+    ids, compiled = tokens(model, 1, 12), torch.compile(model, backend="eager")
+    assert_near(feed(compiled, StaticCache(model), ids, 4), model(ids).logits)
 
 
-def test_a_full_cache_is_an_error() -> None:
-    model = enable(small("llama", "cpu"))
-    with pytest.raises(RuntimeError, match="the cache is full"):
-        generated(model, past_key_values=StaticCache(model, batch_size=2, max_cache_len=12))
-
-
-@pytest.mark.parametrize(
-    ("family", "changes", "format", "message"),
-    [
-        ("mistral", {}, None, "MistralForCausalLM: its type is mistral"),
-        ("llama", {"rope_parameters": {**YARN, "rope_type": "dynamic"}}, None, "dynamic RoPE"),
-        ("llama", {"attn_implementation": "flex_attention"}, None, "flex_attention"),
-        ("llama", {"head_dim": 48}, "q8_0", "q8_0 takes heads of 48"),
-        ("llama", {}, "q3_k", "unknown `format` `q3_k`"),
-    ],
-)
-def test_a_refused_model_is_left_alone(
-    family: str, changes: dict[str, Any], format: str | None, message: str
-) -> None:
-    model = small(family, "cpu", **changes)
-    before = [(type(module), set(vars(module))) for module in model.modules()]
-    with pytest.raises(ValueError, match=message):
-        enable(model, format)
-    assert [(type(module), set(vars(module))) for module in model.modules()] == before
-
-
-def test_another_version_is_refused(monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(sys.modules["transformers"], "__version__", "4.57.1")
-    monkeypatch.delitem(sys.modules, "kvrope.transformers")
-    with pytest.raises(ImportError, match=r"not 4\.57\.1"):
-        importlib.import_module("kvrope.transformers")
-
-
-def test_smollm2_gives_transformers_own_greedy_tokens(device: str) -> None:
-    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    model: Any = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
-    prompt = tokenizer("The capital of France is", return_tensors="pt").to(device)
-    options = {**prompt, **GREEDY, "min_new_tokens": 24, "max_new_tokens": 24}
-    expected = model.to(device).generate(**options)
-    found = enable(model, "f32").generate(**options)
-    assert isinstance(found.past_key_values, StaticCache)
-    assert torch.equal(found.sequences, expected.sequences)
-    assert "Paris" in tokenizer.decode(found.sequences[0])
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_a_step_in_a_cuda_graph_of_the_callers() -> None:
+    model = enable(small("qwen2", "cuda").requires_grad_(False))
+    ids, cache = tokens(model, 2, 12), StaticCache(model, max_cache_len=12)
+    feed(model, cache, ids[:, :8], 7)
+    token, expected = ids[:, 8:9].clone(), model(ids).logits
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        logits = model(token, past_key_values=cache).logits
+    for position in range(8, 12):
+        token.copy_(ids[:, position, None])
+        graph.replay()
+        assert_near(logits[:, 0], expected[:, position])
+        assert cache.get_seq_length() == position + 1

@@ -103,7 +103,7 @@ def test_fp8_ds_mla(device: str, dtype: torch.dtype, rotary_size: int, size: int
     assert torch.equal(cache.flatten(0, 1)[slots], torch.cat(parts, -1))
 
 
-@pytest.mark.parametrize("name", ["ue8m0", "float32"])
+@pytest.mark.parametrize("name", ["ue8m0", "mxfp8", "float32"])
 def test_indexer_k_quant_and_cache(device: str, name: str) -> None:
     k, cache = randn(3, 128, device=device), torch.zeros(2, 4, 132, device=device).byte()
     k[2] = 0
@@ -111,10 +111,12 @@ def test_indexer_k_quant_and_cache(device: str, name: str) -> None:
 
     peaks = k.float().abs().amax(-1, keepdim=True).clamp(min=1e-4)
     scales = peaks / torch.full_like(peaks, 448)
-    scales = scales.log2().ceil().exp2() if name == "ue8m0" else scales
+    scales = scales.log2().ceil().exp2() if name != "float32" else scales
+    exponents = (scales.log2() + 127).byte().repeat(1, 4)
+    expected = exponents if name == "mxfp8" else scales.view(torch.uint8)
     codes, found = cache[1].flatten().split(4 * 128)
     assert torch.equal(codes.view(4, 128)[[2, 0]], fp8(k.float() / scales)[[0, 2]])
-    assert torch.equal(found.view(torch.float32)[[2, 0]], scales[[0, 2], 0])
+    assert torch.equal(found.view(4, 4)[[2, 0]], expected[[0, 2]])
     assert not cache[0].any()
 
 

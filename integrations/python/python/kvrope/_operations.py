@@ -1,54 +1,22 @@
 """The operations. Each is one launch on its tensors' device and the current stream."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
 from kvrope import _native
 from kvrope._library import operation
-from kvrope._settings import Format, Rope, Stages, spec_of
-
-_DTYPES = {
-    "f32": torch.float32,
-    "f16": torch.float16,
-    "bf16": torch.bfloat16,
-    "f8e4m3": torch.float8_e4m3fn,
-    "f8e5m2": torch.float8_e5m2,
-    "i8": torch.int8,
-    "u8": torch.uint8,
-}
-
-
-@torch.compiler.assume_constant_result
-def _storage(spec: str, head_size: int) -> tuple[str, int]:
-    return _native.storage(spec, head_size)
-
-
-def zeros(
-    shape: Sequence[int], format: Format | str, *, device: torch.device | str | None = None
-) -> Tensor:
-    """Allocates a cache of `[R, H, D]` or `[pages, page_size, H, D]`, which reads as zeros.
-
-    For a block type or a preset it is `uint8`, with a head's bytes on the last axis, and calls must
-    be given the same `format`. A preset's pages hold V as well as K.
-    """
-    if len(shape) not in (3, 4) or shape[-1] < 0:
-        raise ValueError(f"`shape` is {shape}, but must be [R, H, D] or [pages, page_size, H, D]")
-    dtype, width = _storage(spec_of(format), shape[-1])
-    return torch.zeros((*shape[:-1], width), dtype=_DTYPES[dtype], device=device)
+from kvrope._settings import Format, Rope, Stages
 
 
 def take_row_fault(device: torch.device | str) -> bool:
-    """Whether a call on `device` has skipped an index past the end since this was last asked.
+    """Whether a call on `device` has skipped an index past the end that none has reported yet.
 
-    It waits for the current stream.
+    It waits for the current stream. On CUDA, a later call would raise `IndexError` otherwise.
     """
     device = torch.device(device)
     if device.type not in ("cpu", "cuda"):
         raise ValueError(f"`device` is {device}, but must be the CPU or a CUDA device")
-    gpu = torch.empty(0, device=device).get_device()
-    return _native.take_row_fault(gpu if device.type == "cuda" else None)
+    return _native.take_row_fault(torch.empty(0, device=device))
 
 
 @operation(
@@ -95,9 +63,9 @@ def append_kv(
     Args:
         k, v, q: `[B, T, H, D]` at any strides, with `B` optional. Q changes in place.
         k_cache, v_cache: `[R, H, D]`, `[pages, page_size, H, D]`, or for keys
-            `[pages, H, D / x, page_size, x]`. A preset's pages hold both, so have no `v_cache`.
-        slots: `[B, T]`. A negative one is skipped. So is one past the end, which
-            `take_row_fault` reports.
+            `[pages, H, D / x, page_size, x]`. A format with a `page` holds both in `k_cache`.
+        slots: `[B, T]`. A negative one is skipped. So is one past the end, which raises
+            `IndexError`: at once on the CPU, and at a later call on CUDA.
         positions, rope: Rotate Q and K. Positions are `[T]` or `[B, T]`, behind an axis of 3 or 4
             if the rotation has several.
         format: The caches' type, where their dtype doesn't say it. V's may be `v_format`.
@@ -173,7 +141,50 @@ def read_kv(
     _native.read_kv(locals())
 
 
-@operation(mutates="dst dst_group_scales")
+@operation(mutates="out lse")
+def attend(
+    q: Tensor,
+    k_cache: Tensor,
+    out: Tensor,
+    *,
+    v_cache: Tensor | None = None,
+    format: Format | str | None = None,
+    v_format: Format | str | None = None,
+    pages: Tensor | None = None,
+    slots: Tensor | None = None,
+    lengths: Tensor | None = None,
+    window: int | None = None,
+    starts: Tensor | None = None,
+    mask: Tensor | None = None,
+    sinks: Tensor | None = None,
+    lse: Tensor | None = None,
+    scale: float | None = None,
+    soft_cap: float | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
+    k_group_scales: Tensor | None = None,
+    v_group_scales: Tensor | None = None,
+) -> None:
+    """Attention for decoding, straight from caches. Those are as in `append_kv`.
+
+    Args:
+        q, out: `[B, T, Hq, D]` and `[B, T, Hq, Dv]`. `T` from 1 to 16 is fast.
+        pages: `[B, P]`, the pages of each sequence.
+        slots: `[B, N]` instead, the slot of each entry. With neither, caches are `[B, N, Hk, D]`.
+        lengths: `[B]`. Query `t` is entry `lengths[b] - T + t`, and sees no later one.
+        window: A query sees only so many entries, its own included. It needs `lengths`.
+        starts: `[B]` or `[B, T]`, the first entry that is seen.
+        mask: Floats of `[B, T, Hq, N]` that are added to the scores, where `-inf` hides an entry.
+            Each axis but the last may have size 1.
+        sinks: `[Hq]`, each head's score of an entry that has no value.
+        lse: Gets the logarithm of each softmax's denominator, as f32 `[B, T, Hq]`.
+        scale: Multiplies the scores. By default it is `1 / sqrt(D)`.
+        soft_cap: A score `s` becomes `soft_cap * tanh(s / soft_cap)`, before the mask is added.
+    """
+    _native.attend(locals())
+
+
+@operation(mutates="dst dst_group_scales dst_v dst_v_group_scales")
 def move_kv(
     dst: Tensor,
     dst_slots: Tensor,
@@ -185,15 +196,20 @@ def move_kv(
     in_order: bool = False,
     dst_group_scales: Tensor | None = None,
     src_group_scales: Tensor | None = None,
+    dst_v: Tensor | None = None,
+    src_v: Tensor | None = None,
+    dst_v_group_scales: Tensor | None = None,
+    src_v_group_scales: Tensor | None = None,
 ) -> None:
     """Copies slot `src_slots[n]` of `src` to slot `dst_slots[n]` of `dst`, bits unchanged.
 
-    Scales, and the values in a preset's pages, take further launches.
+    Every slot is read before any is written. Scales and values take further launches.
 
     Args:
         src: A cache like `dst`, which it is by default.
         by_pages: The indices count whole pages.
-        in_order: Makes the moves one after another, for lists where one reads another's slot.
+        in_order: Makes the moves within `dst` one after another instead.
+        dst_v, src_v: The values that go with those keys.
     """
     _native.move_kv(locals())
 

@@ -117,8 +117,12 @@ class Format(Setting):
     Without any, the name alone does as well.
 
     Args:
-        name: A dtype such as `q8_0` or `f8e4m3`, or a preset such as `mxfp4`.
+        name: A dtype such as `q8_0` or `f8e4m3`, or a preset such as `mxfp4`. `q8_0/q4_0` is one
+            for the keys and one for the values.
         scale: A constant that multiplies fp8, `i8` and `e2m1` codes.
+        hadamard: Mixes each run of this many elements before it is stored. Every read undoes it.
+        page: `(page_size, H, D)`, where one `uint8` tensor of `[pages, bytes]` holds a preset's
+            whole pages as its engine lays them out, with K, V and their scales.
         divide: Divides by the scale, instead of multiplying by its reciprocal.
         round_first: Rounds each value to the model's dtype first, as unfused code does.
         least_peak: A group's largest magnitude counts as at least this.
@@ -131,6 +135,8 @@ class Format(Setting):
         name: str,
         *,
         scale: float | None = None,
+        hadamard: int | None = None,
+        page: tuple[int, int, int] | None = None,
         divide: bool | None = None,
         round_first: Literal["f16", "bf16"] | None = None,
         least_peak: float | None = None,
@@ -140,6 +146,8 @@ class Format(Setting):
         fields = {
             "name": name,
             "scale": scale,
+            "hadamard": hadamard,
+            "page": page,
             "divide": divide,
             "round_first": round_first,
             "least_peak": least_peak,
@@ -183,6 +191,13 @@ class Stages(Setting):
             "hadamard": hadamard,
         }
         self.spec = _spec("Stages", fields)
+
+
+@torch.compiler.assume_constant_result
+def amended(spec: str, changes: dict[str, Any]) -> str:
+    """A format's string, with some of `Format`'s arguments changed."""
+    fields = json.loads(spec) if spec.startswith("{") else {"name": spec}
+    return str(_spec("Format", {**fields, **changes}))
 
 
 def spec_of(value: Any) -> Any:

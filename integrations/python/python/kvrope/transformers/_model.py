@@ -1,174 +1,163 @@
-"""Changes a model so that each attention layer's write is one call."""
+"""Turns kvrope on and off for a model, after a trial against the model as it was."""
 
-import inspect
+import contextlib
+import warnings
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import torch
+import transformers
 from torch import Tensor
-from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
-from transformers.models.gemma3 import modeling_gemma3 as gemma3
-from transformers.models.llama import modeling_llama as llama
-from transformers.models.qwen2 import modeling_qwen2 as qwen2
-from transformers.models.qwen3 import modeling_qwen3 as qwen3
 
-import kvrope
-from kvrope.transformers._cache import FormatName, StaticCache, check_fit
+from kvrope._settings import spec_of
+from kvrope.transformers._attention import STOCK_NAMES
+from kvrope.transformers._cache import FormatName, StaticCache
+from kvrope.transformers._generate import CACHE, STEPS, steps_for
+from kvrope.transformers._layer import Layer
 
 Model = TypeVar("Model")
 
-# transformers has renamed this argument.
-_PARAMETERS = inspect.signature(llama.LlamaAttention.forward).parameters
-_CACHE = "cache" if "cache" in _PARAMETERS else "past_key_values"
-
-
-class Fused(torch.nn.Module):
-    """Attention that leaves its norms, its rotation and its write to `append_kv`."""
-
-    def forward(self: Any, hidden_states: Tensor, *args: Any, **kwargs: Any) -> Any:
-        if not isinstance(kwargs.get(_CACHE), StaticCache):
-            return super().forward(hidden_states, *args, **kwargs)
-        cache, mask = kwargs.pop(_CACHE), kwargs.pop("attention_mask")
-        del kwargs["position_embeddings"]
-        shape = (*hidden_states.shape[:-1], -1, self.head_dim)
-        q, k, v = (f(hidden_states).view(shape) for f in (self.q_proj, self.k_proj, self.v_proj))
-
-        weights = {}
-        if hasattr(self, "q_norm"):
-            weights = {"q_weight": self.q_norm.weight, "k_weight": self.k_norm.weight}
-        keys, values = cache.append(
-            self.layer_idx,
-            k,
-            v,
-            q=q,
-            positions=kwargs["position_ids"],
-            rope=self.rope,
-            q_stages=self.stages[None],
-            k_stages=self.stages[cache.layers[self.layer_idx].hadamard],
-            **weights,
-        )
-
-        # The families' eager attention is the same.
-        implementation = self.config._attn_implementation
-        attend = ALL_ATTENTION_FUNCTIONS.get_interface(
-            implementation, llama.eager_attention_forward
-        )
-        output, scores = attend(
-            self,
-            q.transpose(1, 2),
-            keys,
-            values,
-            mask,
-            dropout=self.attention_dropout if self.training else 0.0,
-            scaling=self.scaling,
-            **kwargs,
-        )
-        return self.o_proj(output.flatten(2)), scores
-
-
-class FusedLlama(Fused, llama.LlamaAttention): ...
-
-
-class FusedQwen2(Fused, qwen2.Qwen2Attention): ...
-
-
-class FusedQwen3(Fused, qwen3.Qwen3Attention): ...
-
-
-class FusedGemma3(Fused, gemma3.Gemma3Attention): ...
-
-
-_FUSED = {
-    "llama": FusedLlama,
-    "qwen2": FusedQwen2,
-    "qwen3": FusedQwen3,
-    "gemma3_text": FusedGemma3,
-}
-
-
-class CacheMaker:
-    """Stands in for the step of `generate` that makes a cache."""
-
-    def __init__(self, model: Any, format: FormatName, hadamard: int | None) -> None:
-        self.model, self.format, self.hadamard = model, format, hadamard
-        # A cache never gets shorter than the last one, so that its compiled graph serves again.
-        self.length = 0
-
-    def __call__(
-        self,
-        generation_config: Any,
-        model_kwargs: dict[str, Any],
-        generation_mode: Any,
-        batch_size: int,
-        max_cache_length: int,
-    ) -> None:
-        config = generation_config
-        is_static = config.use_cache and config.cache_implementation in (None, "static", "hybrid")
-        if model_kwargs.get(_CACHE) is not None or not is_static:
-            stock = type(self.model)._prepare_cache_for_generation
-            stock(self.model, config, model_kwargs, generation_mode, batch_size, max_cache_length)
-            return
-        if generation_mode == "assisted_generation" or config.is_assistant:
-            raise ValueError("assisted generation needs cache_implementation='dynamic'")
-        self.length = max(self.length, max_cache_length, config.max_cache_len or 0)
-        model_kwargs[_CACHE] = StaticCache(
-            self.model,
-            self.format,
-            batch_size=batch_size * max(config.num_beams, config.num_return_sequences),
-            max_cache_len=self.length,
-            hadamard=self.hadamard,
-        )
-
 
 def enable(model: Model, format: FormatName = None, *, hadamard: int | None = None) -> Model:
-    """Gives `model` the fused write, and its `generate` a static cache of `format`.
+    """Gives `model` kvrope's attention, and its `generate` a cache of `format` that grows.
 
-    With any other cache, or with none as in training, the model runs as before. One that isn't
-    supported raises `ValueError`, and is left as it was.
+    It first generates a few tokens with and without kvrope. A model that gives other logits raises
+    `ValueError`, and is left as it was. With a cache of another kind that you pass, or with none as
+    in training, the model runs as before.
 
     Args:
-        model: A Llama, Qwen2, Qwen3 or Gemma 3. It is changed in place, and returned.
-        format: Such as `q8_0` or `mxfp4`. By default it is the model's dtype.
+        model: A language model, or PEFT's or `torch.compile`'s wrapper of one. It is changed in
+            place, and returned.
+        format: Such as `q8_0`, `mxfp4`, or `q8_0/q4_0` for keys and values. By default it is the
+            model's dtype.
         hadamard: Mixes runs of this many elements before they are quantised.
     """
-    changes = _plan(model, format, hadamard)
-    for module, fused, attributes in changes:
-        module.__class__ = fused
-        vars(module).update(attributes)
-    vars(model)["_prepare_cache_for_generation"] = CacheMaker(model, format, hadamard)
+    inner = _language_model(model)
+    before = (
+        _attention_of(inner),
+        {step: vars(inner)[step] for step in STEPS if step in vars(inner)},
+    )
+    try:
+        wanted = StaticCache(inner, format, hadamard=hadamard)
+        with _trial_conditions(inner):
+            attention = _try_out(model, inner, wanted)
+    except BaseException as error:
+        _install(inner, *before)
+        if not isinstance(error, Exception):
+            raise
+        raise ValueError(f"kvrope can't take this {type(inner).__name__}: {error}") from error
+    _install(inner, attention, steps_for(inner, spec_of(format), hadamard))
     return model
 
 
-def _plan(model: Any, format: FormatName, hadamard: int | None) -> list[tuple[Any, type, Any]]:
-    """Each attention module with its new class and attributes. This changes nothing."""
+def disable(model: Model) -> Model:
+    """Undoes `enable`, and returns the model."""
+    inner = _language_model(model)
+    attention = _attention_of(inner)
+    _install(inner, STOCK_NAMES.get(attention, attention), {})
+    return model
 
-    def require(holds: object, problem: str) -> None:
-        if not holds:
-            raise ValueError(f"kvrope can't take this {type(model).__name__}: {problem}")
 
-    require(hasattr(model, "get_decoder"), "it is no model of transformers")
+def _language_model(model: Any) -> Any:
+    for module in model.modules() if isinstance(model, torch.nn.Module) else []:
+        if isinstance(module, transformers.GenerationMixin):
+            return module
+    raise ValueError(f"this {type(model).__name__} holds no model of transformers with `generate`")
+
+
+def _attention_of(model: Any) -> Any:
+    return model.config.get_text_config(decoder=True)._attn_implementation
+
+
+def _install(model: Any, attention: str, steps: dict[str, Any]) -> None:
+    model.config.get_text_config(decoder=True)._attn_implementation = {"": attention}
+    for step in STEPS:
+        vars(model).pop(step, None)
+    vars(model).update(steps)
+
+
+def _try_out(model: Any, inner: Any, wanted: StaticCache) -> str:
+    """Gives the name of the attention with which an exact cache changes nothing."""
+    stock = _attention_of(disable(inner))
+    if stock not in STOCK_NAMES.values():
+        raise ValueError(f"its attention is {stock}; load it with attn_implementation='sdpa'")
+    if inner.config.is_encoder_decoder:
+        raise ValueError("it has an encoder")
+    expected, cache = _sample(model)
+    if type(cache) is not transformers.DynamicCache:
+        raise ValueError(f"its cache is a {type(cache).__name__}")
+
+    def compare(attention: str) -> None:
+        _install(inner, attention, steps_for(inner, "f32", None))
+        found, cache = _sample(model)
+        if not isinstance(cache, StaticCache) or not cache.nbytes:
+            raise ValueError("it doesn't use the cache that `generate` makes")
+        # In 16 bits, another order of a sum can send a token to another expert.
+        errors = (found - expected).norm(dim=-1) / expected.norm(dim=-1)
+        error, bound = (errors.max(), 5e-3) if inner.dtype.itemsize > 2 else (errors.median(), 0.1)
+        if not error <= bound:
+            raise ValueError(f"with an exact cache, its logits differ by {error:.1%}")
+        for layer in cache.own_layers:
+            _check_fit(layer, wanted)
+
+    try:
+        compare(f"kvrope_{stock}_trial")
+    except (AttributeError, KeyError, TypeError, ValueError):
+        # A model that computes with its cached keys, as DeepSeek's do, gets them decoded.
+        compare(stock)
+        return str(stock)
+    return f"kvrope_{stock}"
+
+
+def _sample(model: Any) -> tuple[Tensor, Any]:
+    """The logits of a few steps, with and without padding, and the last cache."""
+    first = model.config.get_text_config(decoder=True).vocab_size // 3
+    ids = torch.arange(first, first + 12, device=model.device).view(2, 6)
+    mask = torch.ones_like(ids)
+    mask[1, :2] = 0
+
+    def choose(ids: Tensor, scores: Tensor) -> Tensor:
+        return torch.zeros_like(scores).index_fill_(1, ids[0, -5:-4], 1)
+
+    options = {
+        **{"max_new_tokens": 4, "do_sample": False, "num_beams": 1, "num_return_sequences": 1},
+        **{"use_cache": True, "cache_implementation": "dynamic", "disable_compile": True},
+        **{"logits_processor": [choose], "return_dict_in_generate": True, "output_logits": True},
+    }
+    runs = [model.generate(input_ids=ids[:n], attention_mask=mask[:n], **options) for n in (1, 2)]
+    # The first logits are the prompt's, which has read nothing back from an earlier step.
+    logits = torch.cat([step for run in runs for step in run.logits[1:]])
+    return logits.nan_to_num(torch.nan, 0.0, 0.0), runs[-1][CACHE]
+
+
+def _check_fit(layer: Layer, wanted: StaticCache) -> None:
+    """Stores one token on the CPU, to learn whether the heads of `layer` take the wanted format."""
+    if not layer.is_initialized:
+        return
+    sizes = (layer.head_size, layer.value_size)
+    try:
+        token = (torch.zeros(1, layer.heads, 1, size, device="cpu") for size in sizes)
+        Layer(wanted.settings, 1).update(*token)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"the format doesn't fit its heads of {sizes[0]}: {error}") from None
+
+
+@contextlib.contextmanager
+def _trial_conditions(model: Any) -> Iterator[None]:
+    """No dropout, no compiler, no advice on arguments, and a window that a few tokens fill."""
     config = model.config.get_text_config(decoder=True)
-    family, attention = config.model_type, config._attn_implementation
-    require(family in _FUSED, f"its type is {family}, not one of {', '.join(_FUSED)}")
-    require(model.config.model_type in (family, "gemma3"), f"it is a {model.config.model_type}")
-    require(attention in ("sdpa", "eager"), f"its attention is {attention}, not sdpa or eager")
-    require(model.device.type in ("cpu", "cuda"), f"it is on {model.device}")
-    require(model.dtype != torch.float64, "its dtype is float64")
-
-    fused = _FUSED[family]
-    changes: list[tuple[Any, type, Any]] = []
-    eps = config.rms_norm_eps if fused in (FusedQwen3, FusedGemma3) else None
-    offset = 1.0 if fused is FusedGemma3 else None
-    # The keys' stages end in the transform of whichever cache a call brings.
-    sizes = [None, *(2**power for power in range(1, 11))]
-    stages = {n: kvrope.Stages(rms_norm=eps, weight_offset=offset, hadamard=n) for n in sizes}
-    for module in (layer.self_attn for layer in model.get_decoder().layers):
-        require(type(module) in (fused, fused.__bases__[1]), f"it has a {type(module).__name__}")
-        require("forward" not in vars(module), "another library has wrapped its attention")
-        require(module.is_causal, "its attention isn't causal")
-        layer_type = getattr(module, "layer_type", None)
-        scaling = config.rope_parameters.get(layer_type, config.rope_parameters).get("rope_type")
-        require(scaling not in ("dynamic", "longrope"), f"its {scaling} RoPE changes as it runs")
-        rope = kvrope.Rope.from_config(config, layer_type=layer_type)
-        changes.append((module, fused, {"rope": rope, "stages": stages}))
-    check_fit(format, hadamard, config.num_key_value_heads, module.head_dim)
-    return changes
+    changes: list[tuple[Any, str, Any]] = [
+        (module, "training", False) for module in model.modules()
+    ]
+    for name in ("sliding_window", "attention_chunk_size"):
+        if vars(config).get(name):
+            changes.append((config, name, 4))
+    with contextlib.ExitStack() as stack:
+        for owner, name, value in changes:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        stack.callback(transformers.logging.set_verbosity, transformers.logging.get_verbosity())
+        transformers.logging.set_verbosity_error()
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        stack.enter_context(torch.compiler.set_stance("force_eager"))
+        yield
