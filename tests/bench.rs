@@ -188,6 +188,13 @@ fn a_config_that_leaves_a_choice_names_the_flag() {
     let (flags, files) = ("--config c.json --rope-mode neox --tokens 1", [("c.json", strange)]);
     assert_refused(kvrope(&format!("bench {flags}"), &files), "--ignore");
     assert_eq!(names(&bench_cpu(&format!("{flags} --ignore yarn"), &files)).len(), 2);
+
+    let growing: &[u8] = br#"{"model_type": "smollm3", "head_dim": 8, "num_attention_heads": 4,
+        "rope_scaling": {"type": "dynamic", "factor": 2}}"#;
+    let files = [("c.json", growing)];
+    assert_refused(kvrope(&format!("bench {flags}"), &files), "--seq-len");
+    assert_refused(kvrope(&format!("bench {flags} --seq-len 9"), &files), "--layer");
+    assert_eq!(names(&bench_cpu(&format!("{flags} --seq-len 9 --layer 0"), &files)).len(), 2);
 }
 
 #[test]

@@ -142,9 +142,10 @@ fn a_problem_names_no_rust_and_its_advice_gets_past_it() {
     let strange = llama(json!({"model_type": "my_model", "rope_theta": 9, "yarn": 1}));
     let woven =
         llama(json!({"model_type": "cohere", "rope_scaling": {"mrope_section": [2, 1, 1]}}));
-    for (file, steps) in
-        [(strange, 2), (woven, 1), (llama(json!({"model_type": "gemma3_text"})), 1)]
-    {
+    let layered = llama(json!({"model_type": "gemma3_text"}));
+    let dynamic = json!({"type": "dynamic", "factor": 2});
+    let skipping = llama(json!({"model_type": "smollm3", "rope_scaling": dynamic}));
+    for (file, steps) in [(strange, 2), (woven, 1), (layered, 1), (skipping, 2)] {
         let mut config = parse(&file);
         for _ in 0..steps {
             let error = refusal(&config);
@@ -152,6 +153,8 @@ fn a_problem_names_no_rust_and_its_advice_gets_past_it() {
             config = match error.advice().unwrap() {
                 ConfigAdvice::Mode { for_text } => config.mode(for_text.unwrap_or(RopeMode::Neox)),
                 ConfigAdvice::LayerType(known) => config.layer_type(&known[0]),
+                ConfigAdvice::Layer { rotating } => config.layer(rotating),
+                ConfigAdvice::SeqLen => config.seq_len(1),
                 ConfigAdvice::Ignore(field) => config.ignore(field),
                 other => panic!("{other:?}"),
             };

@@ -1,6 +1,7 @@
 //! `HfConfig` against transformers and other published code, and on files that are untidy or wrong.
 
 mod files;
+mod layers;
 mod measured;
 mod unknown;
 mod written;

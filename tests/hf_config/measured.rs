@@ -1,6 +1,6 @@
 //! Every family of transformers, against what its attention layer did.
 
-use kvrope::{ApplyRope, ConfigAdvice, ConfigError, Device, HfConfig, Rope, RopeMode};
+use kvrope::{ApplyRope, ConfigAdvice, ConfigError, Device, Error, HfConfig, Rope, RopeMode};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -52,10 +52,8 @@ impl Measured {
         if let Some(layer_type) = &self.layer_type {
             config = config.layer_type(layer_type);
         }
-        if let Some(seq_len) = self.seq_len {
-            config = config.seq_len(seq_len);
-        }
-        config
+        // Without a length, transformers starts from the short context.
+        config.seq_len(self.seq_len.unwrap_or(1))
     }
 }
 
@@ -89,6 +87,14 @@ fn rotations_equal_those_of_transformers() {
                 panic!("{name} names no mode for text")
             };
             config = config.mode(mode);
+        }
+        // The generator measures a layer that rotates.
+        if let Err(Error::Config(error)) = config.rope() {
+            config = match error.advice() {
+                Some(ConfigAdvice::Layer { rotating }) => config.layer(rotating),
+                Some(ConfigAdvice::LayerType([only])) => config.layer_type(only),
+                _ => config,
+            };
         }
         let rope = config.rope().unwrap_or_else(|error| panic!("{name}: {error}"));
 

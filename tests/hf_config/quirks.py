@@ -85,6 +85,19 @@ def global_layers(kv_heads: list[str] | None = None, **defaults: int) -> Json:
     return {"layers": {FULL: {"names": names, "defaults": {"head_dim": 512} | defaults}}}
 
 
+def skipping(rule: Json, period: int | None, field: str | None = None, **defaults: int) -> Json:
+    """Without the rule's list, every n-th layer has no RoPE, where n is `field` or `period`."""
+    names = {"skip_period": [field] if field else []} if period else {}
+    pattern = {"skip_period": period} if period else {}
+    return {"skipping": rule, "names": names, "defaults": pattern | defaults}
+
+
+ONLY_SLIDING: Json = {"list": "layer_types", "keeps": SLIDING}
+UNLESS_NO_WINDOW = {"variants": [{"when": {"sliding_window": None}, "skipping": None}]}
+NONE_WITHOUT_WINDOW = {"variants": [{"when": {"sliding_window": None}, "no_rope": True}]}
+EXAONE4 = skipping(ONLY_SLIDING, 4, "sliding_window_pattern") | UNLESS_NO_WINDOW
+LLAMA4 = skipping({"list": "no_rope_layers"}, 4, "no_rope_layer_interval")
+MUSE: Json = {"list": "layer_rope_theta", "from_last": True}
 GLOBAL_HEADS = ["num_global_key_value_heads", "num_key_value_heads"]
 GEMMA3 = {
     "layers": {
@@ -104,7 +117,10 @@ MODERNBERT = {
 NEOX = {"names": {"rope_theta": ["rotary_emb_base"], "partial_rotary_factor": ["rotary_pct"]}}
 GPTJ = {"defaults": {"rope_theta": 10000.0}}
 PHI3 = {"scalings": {"yarn": "longrope"}}
-GRANITE_SWA = {"names": {"layer_theta": ["layer_rope_theta.#"]}}
+GRANITE_SWA = {
+    "skipping": {"list": "layer_rope_theta"},
+    "names": {"layer_theta": ["layer_rope_theta.#"]},
+}
 DERIVED_HEAD: Json = {"names": {"head_dim": []}}
 LISTED_THETA = ["rope_theta.#", "rope_theta"]
 ANY_THETA = ["rope_scaling.rope_theta", "rope_parameters.rope_theta", "rope_theta"]
@@ -120,7 +136,10 @@ STEP_SLIDING["names"]["num_attention_heads"] = [
 ]
 
 QUIRKS: dict[str, Json] = {
+    "afmoe": skipping(ONLY_SLIDING, 4, "global_attn_every_n_layers"),
     "codegen": GPTJ,
+    "cohere2": skipping(ONLY_SLIDING, 4, "sliding_window_pattern") | NONE_WITHOUT_WINDOW,
+    "cohere2_moe": skipping(ONLY_SLIDING | {"dense_rotate": True}, None),
     "cohere_compass_text": DERIVED_HEAD,
     "dbrx": {
         "names": {
@@ -162,10 +181,13 @@ QUIRKS: dict[str, Json] = {
     },
     "embedding_gemma2_text": global_layers(GLOBAL_HEADS[:1], num_key_value_heads=1),
     "esm": only_when("position_embedding_type", "rotary"),
+    "exaone4": EXAONE4,
+    "exaone_moe": EXAONE4,
     "falcon": {
         "names": {"num_key_value_heads": ["num_kv_heads"]},
         "variants": [{"when": {"alibi": True}, "no_rope": True}],
     },
+    "flint": skipping(ONLY_SLIDING, None) | NONE_WITHOUT_WINDOW,
     "gemma3_text": GEMMA3,
     "gemma3n_text": GEMMA3,
     "gemma4_text": GEMMA4,
@@ -186,9 +208,13 @@ QUIRKS: dict[str, Json] = {
         },
         "defaults": {"num_experts_per_tok": 2},
     },
+    "kolibri1": skipping(ONLY_SLIDING, 5) | UNLESS_NO_WINDOW,
+    "kolibri1_1": skipping(ONLY_SLIDING, 5),
     "laguna": {
         "names": {"num_attention_heads": ["num_attention_heads_per_layer.#", "num_attention_heads"]}
     },
+    "lara_mini": skipping(ONLY_SLIDING, None),
+    "llama4_text": LLAMA4,
     "mimo_v2_flash": {
         "defaults": {"partial_rotary_factor": 0.334},
         "layers": {FULL: layer(["rope_theta"], 5e6, True), SLIDING: MIMO_SLIDING},
@@ -196,9 +222,8 @@ QUIRKS: dict[str, Json] = {
     "minicpm3": {"names": {"v_head_dim": ["v_head_dim", "hidden_size/num_attention_heads"]}},
     "minimax_m2": {"defaults": {"rotary_dim": None}},
     "minimax_m3_vl_text": {"names": {"rotary_dim": []}, "defaults": {"rotary_dim": None}},
-    "mistral_large4_text": {
-        "unsupported": "names a family whose weights hold a factor for each frequency"
-    },
+    "mistral_large4_text": LLAMA4
+    | {"unsupported": "names a family whose weights hold a factor for each frequency"},
     "modernbert": MODERNBERT,
     "modernbert-decoder": MODERNBERT,
     "molmo2_text": {
@@ -213,6 +238,8 @@ QUIRKS: dict[str, Json] = {
             }
         ]
     },
+    "muse_glimmer_text": skipping(MUSE, 4, num_hidden_layers=52),
+    "muse_spark_text": skipping(MUSE, 4, num_hidden_layers=62),
     "neomme": {
         "names": {"partial_rotary_factor": []},
         "layers": {
@@ -232,6 +259,7 @@ QUIRKS: dict[str, Json] = {
     "phi4_multimodal": PHI3,
     "recurrent_gemma": DERIVED_HEAD,
     "sarvam_mla": {"scalings": {"deepseek_yarn": "yarn"}},
+    "smollm3": LLAMA4,
     "step3p5": {
         "names": {"partial_rotary_factor": ["partial_rotary_factors.#"]},
         "layers": {FULL: layer(LISTED_THETA, 1e4, True), SLIDING: STEP_SLIDING},

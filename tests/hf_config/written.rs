@@ -40,10 +40,16 @@ fn each_family_finds_its_base_and_its_pairs() {
         ("minimax_text_01", json!({"rotary_dim": 4, "rope_theta": 1e7}), Neox, 4, 1e7),
         ("molmo", json!({"rope_impl": "interleave"}), Normal, 8, 1e4),
         ("phi-msft", json!({"n_embd": 160, "n_head": 2}), Neox, 32, 1e4),
-        ("qwen", json!({"rotary_pct": 0.5, "rotary_emb_base": 1e6}), Neox, 64, 1e6),
+        (
+            "qwen",
+            json!({"rotary_pct": 0.5, "rotary_emb_base": 1e6, "seq_length": 8}),
+            Neox,
+            64,
+            1e6,
+        ),
     ];
     for (name, fields, mode, dims, base) in rows {
-        assert_rotates(&family(name, fields), &Rope::new(mode, dims, base));
+        assert_rotates(&family(name, fields).seq_len(1), &Rope::new(mode, dims, base));
     }
 }
 

@@ -18,6 +18,12 @@ pub struct Shape {
     /// The layer type in that file, where its layers differ
     #[arg(long, value_name = "NAME", requires = "config")]
     layer_type: Option<String>,
+    /// The layer in that file, from 0, where only some have RoPE
+    #[arg(long, value_name = "N", requires = "config")]
+    layer: Option<usize>,
+    /// The sequence's length, where that file's rotation depends on it
+    #[arg(long, value_name = "TOKENS", requires = "config")]
+    seq_len: Option<u64>,
     /// A field of that file that kvrope doesn't understand, and that changes nothing
     #[arg(long, value_name = "FIELD", requires = "config")]
     ignore: Vec<String>,
@@ -74,6 +80,8 @@ impl Shape {
         let config = HfConfig::parse(&text_file::read(path)?)?;
         let config = self.rope_mode.into_iter().fold(config, HfConfig::mode);
         let config = self.layer_type.iter().fold(config, HfConfig::layer_type);
+        let config = self.layer.into_iter().fold(config, HfConfig::layer);
+        let config = self.seq_len.into_iter().fold(config, HfConfig::seq_len);
         let config = self.ignore.iter().fold(config, HfConfig::ignore);
         Ok(model_of(&config).map_err(naming_flags)?)
     }
@@ -106,6 +114,8 @@ fn naming_flags(error: kvrope::Error) -> String {
         Some(ConfigAdvice::LayerType(known)) => {
             format!("give --layer-type one of: {}", known.join(", "))
         }
+        Some(ConfigAdvice::Layer { rotating }) => format!("give --layer, such as {rotating}"),
+        Some(ConfigAdvice::SeqLen) => "give that with --seq-len".into(),
         Some(ConfigAdvice::Ignore(field)) => format!("if it doesn't, give --ignore {field}"),
         _ => return error.problem(),
     };

@@ -86,8 +86,24 @@ pub enum ConfigError {
         known: Vec<String>,
     },
 
-    /// The model, or this layer type, doesn't rotate its keys.
-    #[error("this model or layer type has no RoPE, by `{field}` in config.json")]
+    /// Only some of the layers have RoPE, and none was chosen with
+    /// [`HfConfig::layer`](crate::HfConfig::layer).
+    #[error("{}; ask for each with `HfConfig::layer`", self.problem())]
+    #[non_exhaustive]
+    LayerNeeded {
+        /// The field that tells them apart.
+        field: String,
+        /// The first layer that has it.
+        rotating: usize,
+    },
+
+    /// The rotation depends on how long the sequence is: give that with
+    /// [`HfConfig::seq_len`](crate::HfConfig::seq_len).
+    #[error("{}; give the most tokens that it will have with `HfConfig::seq_len`", self.problem())]
+    SeqLenNeeded,
+
+    /// The model, or this layer or layer type, doesn't rotate its keys.
+    #[error("this model or layer has no RoPE, by `{field}` in config.json")]
     #[non_exhaustive]
     NoRope {
         /// The field that says so.
@@ -130,6 +146,13 @@ pub enum ConfigAdvice<'a> {
     },
     /// Give one of these as the [`layer_type`](crate::HfConfig::layer_type).
     LayerType(&'a [String]),
+    /// Give a [`layer`](crate::HfConfig::layer).
+    Layer {
+        /// The first that has RoPE.
+        rotating: usize,
+    },
+    /// Give the [`seq_len`](crate::HfConfig::seq_len).
+    SeqLen,
     /// [`ignore`](crate::HfConfig::ignore) this field, if it is harmless.
     Ignore(&'a str),
 }
@@ -140,6 +163,13 @@ impl ConfigError {
         match self {
             Self::ModeNeeded { field, reason, .. } => format!("`{field}` in config.json {reason}"),
             Self::LayerTypeNeeded { .. } => "config.json has settings for each layer type".into(),
+            Self::LayerNeeded { field, .. } => {
+                format!("only some layers have RoPE, by `{field}` in config.json or its default")
+            }
+            Self::SeqLenNeeded => {
+                "the scaling in config.json makes the rotation depend on the sequence's length"
+                    .into()
+            }
             Self::UnknownField { field } => format!(
                 "`{field}` in config.json may change the rotation or the heads, and the model's \
                  family is unknown"
@@ -153,6 +183,8 @@ impl ConfigError {
         match self {
             Self::ModeNeeded { for_text, .. } => Some(ConfigAdvice::Mode { for_text: *for_text }),
             Self::LayerTypeNeeded { known } => Some(ConfigAdvice::LayerType(known)),
+            Self::LayerNeeded { rotating, .. } => Some(ConfigAdvice::Layer { rotating: *rotating }),
+            Self::SeqLenNeeded => Some(ConfigAdvice::SeqLen),
             Self::UnknownField { field } => Some(ConfigAdvice::Ignore(field)),
             _ => None,
         }

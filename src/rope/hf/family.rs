@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::field::Field;
+use super::skipping::Skipping;
 use super::{ConfigError, Result};
 
 /// Measured on transformers by `tests/hf_config/generate.py`.
@@ -39,6 +40,8 @@ pub(super) struct Family {
     pub values_are_keys: bool,
     pub norm_adds_one: bool,
     pub no_rope: bool,
+    /// Which layers go without RoPE, if only some can.
+    pub skipping: Option<Skipping>,
     /// Why the file can't give the rotation.
     pub unsupported: Option<String>,
     /// The family's own names for scalings.

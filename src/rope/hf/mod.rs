@@ -13,6 +13,7 @@ mod pairing;
 mod parameters;
 mod scaling;
 mod shape;
+mod skipping;
 mod source;
 mod unread;
 
@@ -32,7 +33,7 @@ type Result<T> = std::result::Result<T, ConfigError>;
 impl Rope {
     /// The rotation of the model that this Hugging Face `config.json` describes.
     ///
-    /// Use [`HfConfig`] to give the pairing, a layer type or a sequence length.
+    /// Use [`HfConfig`] to give the pairing, a layer or a sequence length.
     ///
     /// ```
     /// let json = r#"{"model_type": "llama", "hidden_size": 576, "num_attention_heads": 9}"#;
@@ -67,6 +68,7 @@ pub struct HfConfig {
     mode: Option<RopeMode>,
     seq_len: Option<u64>,
     layer_type: Option<String>,
+    layer: Option<usize>,
     dismissed: Vec<String>,
 }
 
@@ -81,6 +83,7 @@ impl HfConfig {
             mode: None,
             seq_len: None,
             layer_type: None,
+            layer: None,
             dismissed: Vec::new(),
         })
     }
@@ -94,9 +97,8 @@ impl HfConfig {
         self
     }
 
-    /// Sets the sequence's length, for the `dynamic` and `longrope` scalings.
-    ///
-    /// Without it they give the rotation for a sequence within the original context.
+    /// Sets the most tokens that the sequence will have. The `dynamic` and `longrope` scalings need
+    /// it, since their rotation changes past the original context.
     pub fn seq_len(mut self, tokens: u64) -> Self {
         self.seq_len = Some(tokens);
         self
@@ -107,6 +109,15 @@ impl HfConfig {
     /// It changes nothing where all layers share their settings.
     pub fn layer_type(mut self, name: impl Into<String>) -> Self {
         self.layer_type = Some(name.into());
+        self
+    }
+
+    /// Chooses a layer by its number, from 0, and with it the type that the file lists for it.
+    ///
+    /// A model needs this if only some of its layers have RoPE, as in Llama 4 and SmolLM3. For the
+    /// others, [`rope`](Self::rope) gives [`ConfigError::NoRope`].
+    pub fn layer(mut self, number: usize) -> Self {
+        self.layer = Some(number);
         self
     }
 
@@ -135,6 +146,13 @@ impl HfConfig {
 
     /// The rotation of queries and keys.
     pub fn rope(&self) -> crate::Result<Rope> {
+        let (rope, model) = (self.rope_where_rotated()?, self.model()?);
+        skipping::require_rotation(&Model { layer_type: self.chosen_type(&model), ..model })?;
+        Ok(rope)
+    }
+
+    /// The rotation of the chosen layers that have one.
+    pub(crate) fn rope_where_rotated(&self) -> crate::Result<Rope> {
         let (model, family) = (self.model()?, &self.family);
         let reason = family.reason.as_ref().map(|path| model.file.at(path));
         let field = reason.as_ref().unwrap_or(&model.place.model_type).path();
@@ -209,7 +227,22 @@ impl HfConfig {
     }
 
     fn model(&self) -> Result<Model<'_>> {
-        Model::new(&self.file, &self.family)
+        let model = Model { layer_number: self.layer, ..Model::new(&self.file, &self.family)? };
+        let Some(layer) = self.layer else { return Ok(model) };
+        let listed = model.file.get("layer_types").list().ok().map(Vec::len);
+        let count = skipping::layer_count(&model)?.or(listed);
+        if layer >= count.unwrap_or(skipping::MAX_LAYERS as usize) {
+            let field = model.file.get("num_hidden_layers");
+            return Err(
+                field.unexpected(format!("more than {layer}, the layer that was asked for"))
+            );
+        }
+        Ok(model)
+    }
+
+    fn chosen_type<'a>(&'a self, model: &Model<'a>) -> Option<&'a str> {
+        let listed = |layer| model.file.get("layer_types").entry(layer).text().ok();
+        self.layer_type.as_deref().or_else(|| self.layer.and_then(listed))
     }
 
     fn is_dismissed(&self, path: &str) -> bool {
@@ -224,6 +257,6 @@ impl HfConfig {
         {
             return Err(ConfigError::UnknownField { field }.into());
         }
-        Ok(LayerTypes::of(&model)?.read(&model, self.layer_type.as_deref(), read)?)
+        Ok(LayerTypes::of(&model)?.read(&model, self.chosen_type(&model), read)?)
     }
 }

@@ -11,12 +11,13 @@ const NESTS: [&str; 4] = ["text_config", "llm_config", "language_config", "think
 /// These do too in the wrappers that are known. Other models have other things under them.
 const LOOSE_NESTS: [&str; 3] = ["decoder", "decoder_config", "vlm_config"];
 
-/// The language model's part of a file, seen from one layer type.
+/// The language model's part of a file, seen from one layer type or one layer.
 #[derive(Clone, Debug)]
 pub(super) struct Model<'a> {
     pub file: Field<'a>,
     pub family: &'a Family,
     pub layer_type: Option<&'a str>,
+    pub layer_number: Option<usize>,
     pub place: Place<'a>,
 }
 
@@ -59,7 +60,7 @@ impl<'a> Place<'a> {
 impl<'a> Model<'a> {
     pub(super) fn new(file: &'a Value, family: &'a Family) -> Result<Self> {
         let place = Place::find(file)?;
-        Ok(Self { file: place.file.clone(), family, layer_type: None, place })
+        Ok(Self { file: place.file.clone(), family, layer_type: None, layer_number: None, place })
     }
 
     pub(super) fn of_layer_type(&self, name: &'a str) -> Self {
@@ -71,8 +72,11 @@ impl<'a> Model<'a> {
         self.family.layers.get(self.layer_type?)
     }
 
-    /// Whether the layer with this number may be of the type that is being read.
+    /// Whether the layer with this number may be among those that are being read.
     pub(super) fn has_type(&self, layer: usize) -> bool {
+        if let Some(chosen) = self.layer_number {
+            return layer == chosen;
+        }
         let (Some(chosen), Ok(types)) = (self.layer_type, self.file.get("layer_types").list())
         else {
             return true;

@@ -14,9 +14,18 @@ pub(super) struct Spectrum {
 }
 
 impl Spectrum {
-    /// Without a `seq_len`, the scalings that depend on it give their short-context values.
+    /// Without a `seq_len`, it refuses a scaling whose values depend on that.
     pub(super) fn new(parameters: &Parameters, seq_len: Option<u64>) -> Result<Self> {
-        let seq_len = seq_len.unwrap_or(0) as f64;
+        let spectrum = Self::at(parameters, seq_len.unwrap_or(0) as f64)?;
+        if seq_len.is_none()
+            && Self::at(parameters, u64::MAX as f64).ok().as_ref() != Some(&spectrum)
+        {
+            return Err(ConfigError::SeqLenNeeded);
+        }
+        Ok(spectrum)
+    }
+
+    fn at(parameters: &Parameters, seq_len: f64) -> Result<Self> {
         let aliases = &parameters.model.family.scalings;
         let usual = |name| aliases.get(name).map_or(name, String::as_str);
         let name = parameters.scaling_name();

@@ -53,6 +53,7 @@ fn read_paths(model: &Model) -> BTreeSet<String> {
     let usual = USUAL.split(' ').chain(defaults).filter(|&name| !family.names.contains_key(name));
     let names = family.layers.values().map(|layer| &layer.names).chain([&family.names]);
     let sources = names.flat_map(|names| names.values().flatten()).chain(&family.switches);
+    let usual = usual.chain(family.skipping.iter().map(|rule| rule.list.as_str()));
     let paths = usual.chain(sources.flat_map(|source| source::paths(source)));
     paths.map(|path| model.file.at(path).path()).collect()
 }

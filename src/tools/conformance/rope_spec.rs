@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::case::{by_name, optional_fields, with};
-use crate::{HfConfig, Rope, RopeMode};
+use crate::{ConfigError, Error, HfConfig, Rope, RopeMode};
 
 optional_fields! {
     /// A rotation: ggml's parameters, given frequencies, or a `config.json`.
@@ -78,7 +78,12 @@ impl RopeSpec {
         if let Some(config) = &self.config {
             let config = HfConfig::parse(&config.to_string())?;
             let config = with(config, self.layer_type.as_deref(), HfConfig::layer_type);
-            return with(config, self.seq_len, HfConfig::seq_len).rope();
+            // A case means the short context, and a layer that rotates, unless it says otherwise.
+            let config = config.seq_len(self.seq_len.unwrap_or(0));
+            return match self.layer_type.as_ref().map(|_| config.rope()) {
+                Some(Err(none @ Error::Config(ConfigError::NoRope { .. }))) => Err(none),
+                _ => config.rope_where_rotated(),
+            };
         }
         let (mode, dims) = (self.mode.unwrap_or(RopeMode::Normal), self.dims.unwrap_or(0));
         let mut rope = match &self.frequencies {

@@ -1,6 +1,8 @@
 //! A model's keys and their rotation, from its `config.json`.
 
-use kvrope::{ApplyRope, ConfigError, DType, Device, Error, HfConfig, Rope, RopeMode, Tensor};
+use kvrope::{
+    ApplyRope, ConfigAdvice, ConfigError, DType, Device, Error, HfConfig, Rope, RopeMode, Tensor,
+};
 use serde::{Deserialize, Serialize};
 use tsify::{Ts, Tsify};
 use wasm_bindgen::prelude::*;
@@ -10,8 +12,10 @@ use crate::refusal::refusal;
 
 /// Several times any real model's, and little enough to read back at each step of a slider.
 const MOST_ELEMENTS_A_TOKEN: u64 = 1 << 16;
+/// It covers the position that the page starts at.
+const FIRST_SEQ_LEN: u32 = 1 << 18;
 
-#[derive(Deserialize, Tsify)]
+#[derive(Clone, Deserialize, Tsify)]
 #[serde(rename_all = "camelCase")]
 pub struct ModelChoice {
     /// The text of a `config.json`.
@@ -22,6 +26,9 @@ pub struct ModelChoice {
     /// For a model whose layer types differ. The default is the first.
     #[tsify(optional)]
     layer_type: Option<String>,
+    /// For a model whose rotation depends on the sequence's length.
+    #[tsify(optional)]
+    seq_len: Option<u32>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize, Tsify)]
@@ -38,6 +45,8 @@ pub struct ModelFacts {
     head_size: u64,
     rotated: usize,
     pairing: Pairing,
+    /// The length that the rotation is for, if it depends on that.
+    seq_len: Option<u32>,
 }
 
 pub struct Model {
@@ -48,11 +57,15 @@ pub struct Model {
 
 #[wasm_bindgen(js_name = describeModel)]
 pub fn describe_model(choice: Ts<ModelChoice>) -> Result<Ts<ModelFacts>> {
-    let Model { heads, head_size, rope } = Model::new(&choice.to_rust()?)?;
+    let choice = choice.to_rust()?;
+    let Model { heads, head_size, rope } = Model::new(&choice)?;
+    let at = |tokens| Model::read(&ModelChoice { seq_len: Some(tokens), ..choice.clone() });
+    let follows_length = at(1).map(|short| short.rope) != at(u32::MAX).map(|long| long.rope);
+    let seq_len = follows_length.then(|| choice.seq_len.unwrap_or(FIRST_SEQ_LEN));
     let rotated = 2 * rope.frequencies()?.len();
     let pairing =
         if rope.mode() == RopeMode::Normal { Pairing::Neighbours } else { Pairing::Halves };
-    Ok(ModelFacts { heads, head_size, rotated, pairing }.into_ts()?)
+    Ok(ModelFacts { heads, head_size, rotated, pairing, seq_len }.into_ts()?)
 }
 
 /// The layer types to choose from, which are none unless they differ. One may have no rotation, and
@@ -75,7 +88,8 @@ fn differing_layers(config: &HfConfig) -> Vec<String> {
 
 impl ModelChoice {
     fn parse(&self) -> kvrope::Result<HfConfig> {
-        let config = HfConfig::parse(&self.config)?;
+        let config =
+            HfConfig::parse(&self.config)?.seq_len(self.seq_len.unwrap_or(FIRST_SEQ_LEN).into());
         Ok(match self.pairing {
             Some(Pairing::Halves) => config.mode(RopeMode::Neox),
             Some(Pairing::Neighbours) => config.mode(RopeMode::Normal),
@@ -102,6 +116,12 @@ impl Model {
         let first = || differing_layers(&config).into_iter().next();
         if let Some(layer_type) = choice.layer_type.clone().or_else(first) {
             config = config.layer_type(layer_type);
+        }
+        // The page shows a rotation, so it takes a layer that has one.
+        if let Err(Error::Config(error)) = config.rope()
+            && let Some(ConfigAdvice::Layer { rotating }) = error.advice()
+        {
+            config = config.layer(rotating);
         }
         // In latent attention a row holds the latent, and then the rotary key.
         let (rope, latent) = (config.rope()?, config.latent_dim()?.unwrap_or(0) as u64);

@@ -5,6 +5,7 @@ import { type ModelSource, OWN } from "./model-source.js";
 import { PRESETS } from "./presets.js";
 
 const PAIRINGS = ["halves", "neighbours"] as const;
+const SEQ_LENS = ["4096", "32768", "262144", "1048576"];
 const AUTOMATIC = "automatic";
 
 interface Props {
@@ -49,6 +50,14 @@ export function ModelPicker({ source, model, facts, refusal, layerTypes, onChang
           options={layerTypes}
           value={model.layerType ?? layerTypes[0]}
           onChange={(layerType) => onChange({ ...model, layerType })}
+        />
+      )}
+      {facts?.seqLen && (
+        <Choices
+          legend="Sequence length"
+          options={SEQ_LENS}
+          value={String(model.seqLen ?? facts.seqLen)}
+          onChange={(tokens) => onChange({ ...model, seqLen: Number(tokens) })}
         />
       )}
     </>
