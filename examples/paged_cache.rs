@@ -111,7 +111,7 @@ impl Pool {
             }
             self.trim(request);
         }
-        self.cache.move_slots(&self.list(from)?, &self.list(to)?).in_order(true).run()
+        self.cache.move_slots(&self.list(from)?, &self.list(to)?).run()
     }
 
     /// One query of each request, over all its tokens.

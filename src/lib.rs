@@ -61,7 +61,7 @@ pub use error::{Error, ErrorCode, LayoutError, Result};
 pub use format::{DType, Element, Quantiser};
 pub use op::{
     AppendKv, ApplyRope, Attend, Cpy, MAX_ATTENTION_HEAD_SIZE, MAX_HEAD_SIZE, MoveKv, Operation,
-    ReadKv, RopeSetRows, Set, SetRows, Shift, Stages,
+    PositionScale, ReadKv, RopeSetRows, Set, SetRows, Shift, Stages,
 };
 pub use rope::{ConfigAdvice, ConfigError, HfConfig, Rope, RopeMode, RopeTable};
 pub use tensor::{Buffer, Layout, Tensor};

@@ -6,7 +6,10 @@ struct CacheWindow {
     size: vec2u,
     page_size: u32,
     // The least index that is past the end of the whole cache.
-    @size(12) limit: u32,
+    limit: u32,
+    // A move's scratch has a row for each pair, counted from the call's first.
+    is_scratch: u32,
+    first_pair: u32,
 }
 
 // Gives the page and the entry of a slot that is counted through all the pages.

@@ -78,6 +78,11 @@ impl<'m> Cache<'m> {
 }
 
 impl<'t, 'm> Moves<'t, 'm> {
+    /// See [`MoveKv::disjoint`].
+    pub fn disjoint(self, disjoint: bool) -> Self {
+        self.map(|call| call.disjoint(disjoint))
+    }
+
     /// See [`MoveKv::in_order`].
     pub fn in_order(self, in_order: bool) -> Self {
         self.map(|call| call.in_order(in_order))

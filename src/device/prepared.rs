@@ -107,7 +107,7 @@ impl<'m> Bound<'m> {
 
     fn launch_in(&self, stream: StreamId) -> Result<()> {
         let Some(planned) = self.scratch else { return self.launches.launch(stream, self) };
-        let len = self.device().engine().scratch_bytes(&self.checked.op);
+        let len = self.device().scratch_bytes(&self.checked.op);
         let area = self.device().borrow_scratch(stream, len)?;
         if area.id == planned {
             self.launches.launch(stream, self)

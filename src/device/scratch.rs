@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use super::Device;
 use crate::backend::{StreamId, Timeline};
 use crate::error::Result;
-use crate::op::{Call, Role};
+use crate::op::{Call, Op, Role, STAGING_BYTES};
 use crate::tensor::Storage;
 use crate::{Buffer, DType, Layout, Tensor};
 
@@ -54,6 +54,11 @@ impl Drop for Borrowed {
 }
 
 impl Device {
+    #[inline]
+    pub(super) fn scratch_bytes(&self, op: &Op) -> u64 {
+        op.staging_bytes().max(self.engine().scratch_bytes(op))
+    }
+
     /// Gives `launch` the call with the scratch that it needs on `stream`, if it needs any.
     #[inline]
     pub(super) fn with_scratch<'m, T>(
@@ -62,7 +67,7 @@ impl Device {
         call: &Call<'_, 'm>,
         launch: impl FnOnce(&Call<'_, 'm>, Option<usize>) -> Result<T>,
     ) -> Result<T> {
-        match self.engine().scratch_bytes(&call.op) {
+        match self.scratch_bytes(&call.op) {
             0 => launch(call, None),
             len => {
                 let area = self.borrow_scratch(stream, len)?;
@@ -77,7 +82,7 @@ impl Device {
         call: &Call<'_, 'm>,
         plan: impl FnOnce(&Call<'_, 'm>) -> Result<T>,
     ) -> Result<T> {
-        match self.engine().scratch_bytes(&call.op) {
+        match self.scratch_bytes(&call.op) {
             0 => plan(call),
             len => plan(&with_operand(call, &as_bytes(self.placeholder(len))?)),
         }
@@ -85,7 +90,10 @@ impl Device {
 
     /// Allocates ahead, so that the first few streams that run `call` don't have to.
     pub(super) fn reserve_scratch(&self, call: &Call<'_, '_>) -> Result<()> {
-        let (len, mut areas) = (self.engine().scratch_bytes(&call.op), self.0.scratch.areas());
+        // Later calls can stage longer lists than the prepared one.
+        let staging = if call.op.staging_bytes() > 0 { STAGING_BYTES } else { 0 };
+        let len = self.scratch_bytes(&call.op).max(staging.min(self.info().largest_buffer));
+        let mut areas = self.0.scratch.areas();
         let wanted = if len == 0 { 0 } else { self.engine().expected_timelines() };
         for _ in areas.iter().filter(|area| area.len >= len).count()..wanted {
             areas.push(self.new_area(len)?);

@@ -1,7 +1,8 @@
 //! One attention layer's whole write.
 
-use super::check::Accepts;
+use super::check::{Accepts, together};
 use super::heads::check_head_size;
+use super::setters::setters;
 use super::{Call, Heads, Lane, Memory, Op, Operand, Role, Stages, Validate};
 use crate::error::{Error, Result};
 use crate::{Device, RopeTable, Tensor};
@@ -13,121 +14,100 @@ use crate::{Device, RopeTable, Tensor};
 /// skipped still gets its `q_out` and `k_out`.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
+#[non_exhaustive]
 pub struct AppendKv<'t, 'm> {
-    k: &'t Tensor<'m>,
-    k_cache: &'t Tensor<'m>,
-    rows: &'t Tensor<'m>,
-    k_out: Option<&'t Tensor<'m>>,
-    positions: Option<&'t Tensor<'m>>,
-    rope: Option<&'t RopeTable>,
-    cos_sin: Option<&'t Tensor<'m>>,
-    queries: Option<(&'t Tensor<'m>, &'t Tensor<'m>)>,
-    q_copy: Option<&'t Tensor<'m>>,
-    query_prefix: u32,
-    values: Option<(&'t Tensor<'m>, &'t Tensor<'m>)>,
-    query_stages: Stages<'t, 'm>,
-    key_stages: Stages<'t, 'm>,
-    value_stages: Stages<'t, 'm>,
-    allows_fewer_rows: bool,
-    reserved_slot: Option<u64>,
+    /// The keys: floats, `[B, T, Hk, D]`, with `B` optional.
+    pub k: &'t Tensor<'m>,
+    /// The one cache of keys that the batch shares. Without it, K goes only to `k_out`.
+    pub k_cache: Option<&'t Tensor<'m>>,
+    /// Each token's slot in the caches: `[B, T]`.
+    pub rows: Option<&'t Tensor<'m>>,
+    /// Also gets K, after all its stages. It may be `k`.
+    pub k_out: Option<&'t Tensor<'m>>,
+    /// The values, `[B, T, Hk, Dv]`, which are never rotated.
+    pub v: Option<&'t Tensor<'m>>,
+    /// Their cache. It has as many slots as the keys', and may differ in dtype and paging.
+    pub v_cache: Option<&'t Tensor<'m>>,
+    /// The queries, `[B, T, Hq, D]`.
+    pub q: Option<&'t Tensor<'m>>,
+    /// Gets Q, after all its stages. It may be `q`.
+    pub q_out: Option<&'t Tensor<'m>>,
+    /// Also gets Q, and may have any cache type.
+    pub q_copy: Option<&'t Tensor<'m>>,
+    /// How many more elements Q's heads have than K's, in front of the pairs, as in DeepSeek. It is
+    /// even.
+    pub query_prefix: u32,
+    /// As in [`ApplyRope`](crate::ApplyRope). Without `rope`, they serve a
+    /// [`PositionScale`](crate::PositionScale).
+    pub positions: Option<&'t Tensor<'m>>,
+    /// The rotation of Q and K. Nothing is rotated without it.
+    pub rope: Option<&'t RopeTable>,
+    /// The caller's angles, as in [`ApplyRope`](crate::ApplyRope).
+    pub cos_sin: Option<&'t Tensor<'m>>,
+    /// The other stages of Q.
+    pub query_stages: Stages<'t, 'm>,
+    /// Those of K.
+    pub key_stages: Stages<'t, 'm>,
+    /// Those of V.
+    pub value_stages: Stages<'t, 'm>,
+    /// Whether `rows` may be shorter than `T`, as in a padded graph. The later tokens are padding.
+    pub allow_fewer_rows: bool,
+    /// A slot that is padding too, as slot 0 is in SGLang.
+    pub reserved_slot: Option<u64>,
     /// The transforms that a [`Cache`](crate::Cache) stores K and V with, and its readers undo.
     pub(crate) cache_hadamard: [Option<u32>; 2],
 }
 
 impl<'t, 'm> AppendKv<'t, 'm> {
-    /// Stores `k`, `[B, T, Hk, D]` with `B` optional, in the slots `rows`, `[B, T]`, of the one
-    /// cache that the batch shares. Nothing is rotated without [`rope`](Self::rope).
+    /// Stores `k` in the slots `rows` of `k_cache`.
     pub fn new(k: &'t Tensor<'m>, k_cache: &'t Tensor<'m>, rows: &'t Tensor<'m>) -> Self {
+        Self { k_cache: Some(k_cache), rows: Some(rows), ..Self::uncached(k) }
+    }
+
+    /// Stores nothing. With [`keys_out`](Self::keys_out) and [`queries`](Self::queries), it rotates
+    /// Q and K in one launch.
+    pub fn uncached(k: &'t Tensor<'m>) -> Self {
         Self {
             k,
-            k_cache,
-            rows,
+            k_cache: None,
+            rows: None,
             k_out: None,
+            v: None,
+            v_cache: None,
+            q: None,
+            q_out: None,
+            q_copy: None,
+            query_prefix: 0,
             positions: None,
             rope: None,
             cos_sin: None,
-            queries: None,
-            q_copy: None,
-            query_prefix: 0,
-            values: None,
             query_stages: Stages::new(),
             key_stages: Stages::new(),
             value_stages: Stages::new(),
-            allows_fewer_rows: false,
+            allow_fewer_rows: false,
             reserved_slot: None,
             cache_hadamard: [None; 2],
         }
     }
 
-    /// Rotates Q and K, with `positions` as in [`ApplyRope::new`](crate::ApplyRope::new).
-    pub fn rope(self, positions: &'t Tensor<'m>, rope: &'t RopeTable) -> Self {
-        Self { positions: Some(positions), rope: Some(rope), ..self }
-    }
-
-    /// See [`ApplyRope::cos_sin`](crate::ApplyRope::cos_sin).
-    pub fn cos_sin(self, table: &'t Tensor<'m>) -> Self {
-        Self { cos_sin: Some(table), ..self }
-    }
-
-    /// Gives [`Stages::scale_by_position`] its positions in a layer without RoPE.
-    pub fn positions(self, positions: &'t Tensor<'m>) -> Self {
-        Self { positions: Some(positions), ..self }
-    }
-
-    /// Adds the queries, `[B, T, Hq, D]`. `q_out` may be `q`.
-    pub fn queries(self, q: &'t Tensor<'m>, q_out: &'t Tensor<'m>) -> Self {
-        Self { queries: Some((q, q_out)), ..self }
-    }
-
-    /// Also writes Q, after all its stages, to `q_copy`, which may have any cache type.
-    pub fn queries_copy(self, q_copy: &'t Tensor<'m>) -> Self {
-        Self { q_copy: Some(q_copy), ..self }
-    }
-
-    /// Says that Q's heads have `n` more elements than K's, in front of the pairs, as in DeepSeek.
-    /// `n` is even.
-    pub fn query_prefix(self, n: u32) -> Self {
-        Self { query_prefix: n, ..self }
-    }
-
-    /// Lets `rows` be shorter than `T`, as in a padded graph. The later tokens are padding.
-    pub fn allow_fewer_rows(self, allows_fewer_rows: bool) -> Self {
-        Self { allows_fewer_rows, ..self }
-    }
-
-    /// Treats `slot` as padding, as SGLang does its slot 0.
-    pub fn reserved_slot(self, slot: u64) -> Self {
-        Self { reserved_slot: Some(slot), ..self }
-    }
-
-    /// Adds the values, `[B, T, Hk, Dv]`, which are never rotated. Their cache has as many slots
-    /// as the keys', and may differ in dtype and paging.
-    pub fn values(self, v: &'t Tensor<'m>, v_cache: &'t Tensor<'m>) -> Self {
-        Self { values: Some((v, v_cache)), ..self }
-    }
-
-    /// Also writes K, after all its stages, to `k_out`, which may be `k`.
-    pub fn keys_out(self, k_out: &'t Tensor<'m>) -> Self {
-        Self { k_out: Some(k_out), ..self }
-    }
-
-    /// Sets the norm and Hadamard of Q.
-    pub fn query_stages(self, query_stages: Stages<'t, 'm>) -> Self {
-        Self { query_stages, ..self }
-    }
-
-    /// Sets the norm and Hadamard of K.
-    pub fn key_stages(self, key_stages: Stages<'t, 'm>) -> Self {
-        Self { key_stages, ..self }
-    }
-
-    /// Sets the norm and Hadamard of V.
-    pub fn value_stages(self, value_stages: Stages<'t, 'm>) -> Self {
-        Self { value_stages, ..self }
+    setters! {
+        keys_out(k_out: &'t Tensor<'m>);
+        values(v: &'t Tensor<'m>, v_cache: &'t Tensor<'m>);
+        queries(q: &'t Tensor<'m>, q_out: &'t Tensor<'m>);
+        queries_copy(q_copy: &'t Tensor<'m>);
+        query_prefix(query_prefix: u32);
+        positions(positions: &'t Tensor<'m>);
+        rope(positions: &'t Tensor<'m>, rope: &'t RopeTable);
+        cos_sin(cos_sin: &'t Tensor<'m>);
+        query_stages(query_stages: Stages<'t, 'm>);
+        key_stages(key_stages: Stages<'t, 'm>);
+        value_stages(value_stages: Stages<'t, 'm>);
+        allow_fewer_rows(allow_fewer_rows: bool);
+        reserved_slot(reserved_slot: u64);
     }
 
     fn query_lane(&self, memory: &mut Memory<'t, 'm>, k: &Operand) -> Result<Option<Lane>> {
-        let Some((q, q_out)) = self.queries else {
+        let Some((q, q_out)) = together(("q", self.q), ("q_out", self.q_out))? else {
             return Ok(None);
         };
         let (q, prefix) = (memory.add_heads(Role::Q, q, Accepts::Floats)?, self.query_prefix);
@@ -153,7 +133,9 @@ impl<'t, 'm> AppendKv<'t, 'm> {
         memory: &mut Memory<'t, 'm>,
         keys: (&Operand, &Operand),
     ) -> Result<Option<Lane>> {
-        let Some((v, v_cache)) = self.values else { return Ok(None) };
+        let Some((v, v_cache)) = together(("v", self.v), ("v_cache", self.v_cache))? else {
+            return Ok(None);
+        };
         let (v, cache) = memory.add_values((Role::V, v, Accepts::Floats), v_cache, keys)?;
         Ok(Some(Lane {
             cache: Some(cache),
@@ -167,7 +149,7 @@ impl<'t, 'm> AppendKv<'t, 'm> {
         let first = match self.cache_hadamard {
             [None, None] => return Ok(()),
             [Some(_), _] if self.k_out.is_some() => "k_out",
-            _ if stages.iter().any(|stages| stages.has_hadamard()) => "hadamard",
+            _ if stages.iter().any(|stages| stages.hadamard.is_some()) => "hadamard",
             _ => return Ok(()),
         };
         Err(Error::Conflict { first, second: "format.hadamard" })
@@ -175,10 +157,16 @@ impl<'t, 'm> AppendKv<'t, 'm> {
 
     /// Refuses an argument that lacks the one it is about.
     fn check_companions(&self) -> Result<()> {
-        let (has_q, has_v) = (self.queries.is_some(), self.values.is_some());
+        let (has_q, has_v, has_cache) =
+            (self.q.is_some(), self.v.is_some(), self.k_cache.is_some());
         let stages = [&self.query_stages, &self.key_stages, &self.value_stages];
-        let boosts = stages.iter().any(|stages| stages.scales_by_position());
+        let boosts = stages.iter().any(|stages| stages.position_scale.is_some());
         let lacking = [
+            (!has_cache && self.k_out.is_none(), "k", "k_cache"),
+            (!has_cache && self.v.or(self.v_cache).is_some(), "v", "k_cache"),
+            (!has_cache && self.allow_fewer_rows, "allow_fewer_rows", "k_cache"),
+            (!has_cache && self.reserved_slot.is_some(), "reserved_slot", "k_cache"),
+            (self.positions.is_none() && self.rope.is_some(), "rope", "positions"),
             (!has_v && !self.value_stages.is_empty(), "value_stages", "v"),
             (!has_q && !self.query_stages.is_empty(), "query_stages", "q"),
             (!has_q && self.q_copy.is_some(), "q_copy", "q"),
@@ -204,22 +192,26 @@ impl<'m> Validate<'m> for AppendKv<'_, 'm> {
         self.check_transforms()?;
         let mut memory = Memory::default();
         let k = memory.add_heads(Role::K, self.k, Accepts::Floats)?;
-        let cache = memory.add_cache(Role::KCache, self.k_cache, &k)?;
+        let stored = together(("k_cache", self.k_cache), ("rows", self.rows))?;
+        let cache =
+            stored.map(|(cache, _)| memory.add_cache(Role::KCache, cache, &k)).transpose()?;
         let mut heads = Heads::of(Lane {
             rotates: self.rope.is_some(),
             out: self.k_out.map(|out| memory.add_out(Role::KOut, out, &k)).transpose()?,
-            cache: Some(cache),
+            cache,
             ..memory.lane(k, self.key_stages.then(self.cache_hadamard[0]))?
         });
-        heads.lanes.extend(self.value_lane(&mut memory, (&k, &cache))?);
-        heads.lanes.extend(self.query_lane(&mut memory, &k)?);
-        let mut slotted = k;
-        if self.allows_fewer_rows {
-            slotted.shape[1] = k.shape[1].min(self.rows.layout().sizes[3]);
+        if let Some(((_, rows), cache)) = stored.zip(cache) {
+            heads.lanes.extend(self.value_lane(&mut memory, (&k, &cache))?);
+            let mut slotted = k;
+            if self.allow_fewer_rows {
+                slotted.shape[1] = k.shape[1].min(rows.layout().sizes[3]);
+            }
+            heads.rows = Some(memory.add_indices(Role::Rows, rows, &slotted, false)?);
+            (heads.allows_fewer_rows, heads.reserved_slot) =
+                (self.allow_fewer_rows, self.reserved_slot);
         }
-        heads.rows = Some(memory.add_indices(Role::Rows, self.rows, &slotted, false)?);
-        (heads.allows_fewer_rows, heads.reserved_slot) =
-            (self.allows_fewer_rows, self.reserved_slot);
+        heads.lanes.extend(self.query_lane(&mut memory, &k)?);
         if let Some(positions) = self.positions {
             match self.rope {
                 Some(rope) => memory.add_rotation(&mut heads, (positions, rope), self.cos_sin)?,

@@ -1,6 +1,7 @@
 //! Attention over a cache where it lies.
 
 use super::check::Accepts;
+use super::setters::setters;
 use super::{Addressing, Call, Memory, Op, Operand, Role, Validate};
 use crate::error::{Error, Result};
 use crate::{DType, Device, Tensor};
@@ -68,15 +69,6 @@ pub struct Attend<'t, 'm> {
     pub value_hadamard: Option<u32>,
 }
 
-macro_rules! setters {
-    ($($field:ident: $type:ty),* $(,)?) => {$(
-        #[doc = concat!("Sets [`", stringify!($field), "`](#structfield.", stringify!($field), ").")]
-        pub fn $field(self, $field: $type) -> Self {
-            Self { $field: Some($field), ..self }
-        }
-    )*};
-}
-
 impl<'t, 'm> Attend<'t, 'm> {
     /// Every query attends to all of its sequence in dense caches, until other fields say otherwise.
     pub fn new(
@@ -106,18 +98,18 @@ impl<'t, 'm> Attend<'t, 'm> {
     }
 
     setters! {
-        pages: &'t Tensor<'m>,
-        rows: &'t Tensor<'m>,
-        lengths: &'t Tensor<'m>,
-        window: u64,
-        starts: &'t Tensor<'m>,
-        mask: &'t Tensor<'m>,
-        sinks: &'t Tensor<'m>,
-        lse: &'t Tensor<'m>,
-        scale: f32,
-        soft_cap: f32,
-        key_hadamard: u32,
-        value_hadamard: u32,
+        pages(pages: &'t Tensor<'m>);
+        rows(rows: &'t Tensor<'m>);
+        lengths(lengths: &'t Tensor<'m>);
+        window(window: u64);
+        starts(starts: &'t Tensor<'m>);
+        mask(mask: &'t Tensor<'m>);
+        sinks(sinks: &'t Tensor<'m>);
+        lse(lse: &'t Tensor<'m>);
+        scale(scale: f32);
+        soft_cap(soft_cap: f32);
+        key_hadamard(key_hadamard: u32);
+        value_hadamard(value_hadamard: u32);
     }
 
     fn check_numbers(&self) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use arrayvec::ArrayVec;
 
-use super::{Attention, Boost, NormStyle, Operand, Role};
+use super::{Attention, NormStyle, Operand, PositionScale, Role};
 use crate::rope::Pairing;
 use crate::{Buffer, RopeTable, Tensor};
 
@@ -56,16 +56,7 @@ pub(crate) enum Op {
         rows: Operand,
         dst: Operand,
     },
-    /// Rows of `src` to rows of `dst`, bits unchanged. `from` and `to` are `[1, 1, 1, N]`.
-    Move {
-        src: Operand,
-        from: Operand,
-        dst: Operand,
-        to: Operand,
-        in_order: bool,
-        /// The dynamic scales of `src` and of `dst`, which carry none themselves.
-        scales: Option<[Operand; 2]>,
-    },
+    Move(Move),
     /// Every operation that has a stage, several lanes or an elaborate operand.
     Heads(Heads),
     Attention(Attention),
@@ -80,25 +71,38 @@ impl Op {
                 out.role == role || out.group().is_some() && out.role.scales() == Some(role)
             }),
             Self::Attention(_) => matches!(role, Role::Out | Role::Lse | Role::Scratch),
-            Self::Move { scales: Some(_), .. } if role == Role::DstScales => true,
+            Self::Move(Move { scales: Some(_), .. }) if role == Role::DstScales => true,
             _ => role == Role::Dst,
         }
     }
 
     /// Says where [`Role::Scratch`] lies.
     pub fn place_scratch(&mut self, address: u64) {
-        if let Self::Attention(op) = self {
-            op.scratch = address;
+        match self {
+            Self::Attention(Attention { scratch, .. })
+            | Self::Move(Move { staging: Some(scratch), .. })
+            | Self::Heads(Heads { staging: Some(scratch), .. }) => *scratch = address,
+            _ => {}
         }
     }
+}
 
-    /// What is left of a move once its codes have moved.
-    pub fn move_of_scales(&self) -> Option<Self> {
-        let &Self::Move { from, to, in_order, scales: Some([src, dst]), .. } = self else {
-            return None;
-        };
-        Some(Self::Move { src, from, dst, to, in_order, scales: None })
-    }
+/// Rows of `src` to rows of `dst`, bits unchanged.
+///
+/// In a [pass](Op::passes), one side can have [`Role::Scratch`]. Pair `n` then has row `n` of it,
+/// and that side's list only says whether the pair is skipped, as if it indexed the other side.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Move {
+    pub src: Operand,
+    /// `[1, 1, 1, N]`, like `to`.
+    pub from: Operand,
+    pub dst: Operand,
+    pub to: Operand,
+    pub in_order: bool,
+    /// The dynamic scales of `src` and of `dst`, which carry none themselves.
+    pub scales: Option<[Operand; 2]>,
+    /// The address of [`Role::Scratch`], if all rows must be read before any is written.
+    pub staging: Option<u64>,
 }
 
 /// Up to three lanes of heads that share their tokens, positions and rows.
@@ -121,6 +125,8 @@ pub(crate) struct Heads {
     pub reserved_slot: Option<u64>,
     /// Whether a token whose position is 0 is left untouched, as in a shift.
     pub shifts: bool,
+    /// As in [`Move`], for a shift of listed slots.
+    pub staging: Option<u64>,
 }
 
 impl Heads {
@@ -140,6 +146,7 @@ impl Heads {
             allows_fewer_rows: false,
             reserved_slot: None,
             shifts: false,
+            staging: None,
         }
     }
 
@@ -199,7 +206,7 @@ pub(crate) struct Lane {
     pub rotates: bool,
     /// How much later than the rotation's own offset its pairs start.
     pub prefix: u32,
-    pub boost: Option<Boost>,
+    pub boost: Option<PositionScale>,
     /// Where there is also `unmix`, the two are equal.
     pub hadamard: Option<u32>,
     /// `[B, T, H, D]`, direct; may be `src`.

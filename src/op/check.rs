@@ -196,6 +196,19 @@ fn check_apart(
     }
 }
 
+/// Takes two named arguments that need each other: both, or neither.
+#[inline]
+pub(super) fn together<A, B>(
+    (first, a): (&'static str, Option<A>),
+    (second, b): (&'static str, Option<B>),
+) -> Result<Option<(A, B)>> {
+    match (a, b) {
+        (Some(_), None) => Err(Error::Missing { given: first, missing: second }),
+        (None, Some(_)) => Err(Error::Missing { given: second, missing: first }),
+        (a, b) => Ok(a.zip(b)),
+    }
+}
+
 pub(super) fn is_same_view(a: &Tensor<'_>, b: &Tensor<'_>) -> bool {
     a.address() == b.address()
         && a.buffer().shares_addresses_with(b.buffer())

@@ -1,6 +1,7 @@
 //! ggml's CPY, SET and SET_ROWS.
 
 use super::check::{Accepts, check_no_self_overlap, is_same_view};
+use super::setters::setters;
 use super::{Addressing, Call, Heads, Lane, Memory, Op, Operand, Role, Stages, Validate};
 use crate::error::{Error, LayoutError, Result};
 use crate::{DType, Device, Layout, Tensor};
@@ -8,22 +9,25 @@ use crate::{DType, Device, Layout, Tensor};
 /// Copies and converts: element `n` of `src`, in row-major order, becomes element `n` of `dst`.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
+#[non_exhaustive]
 pub struct Cpy<'t, 'm> {
-    src: &'t Tensor<'m>,
-    dst: &'t Tensor<'m>,
-    hadamard: Option<u32>,
+    /// What is read. Any dtype can be copied to itself.
+    pub src: &'t Tensor<'m>,
+    /// It has as many elements as `src`, and may be `src`. The shapes must be equal too with a
+    /// transform, or if a side has scales in a tensor, a quantiser or runs.
+    pub dst: &'t Tensor<'m>,
+    /// A [`Stages::hadamard`] on the way.
+    pub hadamard: Option<u32>,
 }
 
 impl<'t, 'm> Cpy<'t, 'm> {
-    /// The element counts must be equal; the shapes need not be, unless a side has scales in a
-    /// tensor, a quantiser or runs. `dst` may be `src`. Any dtype can be copied to itself.
+    /// A copy with no transform.
     pub fn new(src: &'t Tensor<'m>, dst: &'t Tensor<'m>) -> Self {
         Self { src, dst, hadamard: None }
     }
 
-    /// Applies [`Stages::hadamard`] on the way. The shapes must then be equal.
-    pub fn hadamard(self, n: u32) -> Self {
-        Self { hadamard: Some(n), ..self }
+    setters! {
+        hadamard(hadamard: u32);
     }
 }
 
@@ -41,7 +45,7 @@ impl<'m> Validate<'m> for Cpy<'_, 'm> {
         };
         let dst = memory.add_side(Role::Dst, self.dst, accepts)?;
         let op = if self.hadamard.is_some() || self.src.is_elaborate() || self.dst.is_elaborate() {
-            let stages = self.hadamard.map_or(Stages::new(), |n| Stages::new().hadamard(n));
+            let stages = Stages::new().then(self.hadamard);
             let lane = Lane { out: Some(dst), ..memory.lane(src, stages)? };
             memory.same_shape(&dst, &src)?;
             Op::Heads(Heads::of(lane))
@@ -58,23 +62,28 @@ impl<'m> Validate<'m> for Cpy<'_, 'm> {
 /// Writes `src` over one region of a contiguous tensor, in place or into a copy.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
+#[non_exhaustive]
 pub struct Set<'t, 'm> {
-    base: Option<&'t Tensor<'m>>,
-    src: &'t Tensor<'m>,
-    dst: &'t Tensor<'m>,
-    offset: u64,
-    strides: &'t [u64],
+    /// What the region gets, and its shape.
+    pub src: &'t Tensor<'m>,
+    /// A contiguous tensor of `src`'s dtype.
+    pub dst: &'t Tensor<'m>,
+    /// Where the region starts in `dst`, in bytes.
+    pub offset: u64,
+    /// The region's strides, in bytes.
+    pub strides: &'t [u64],
+    /// What fills the rest of `dst`, whose shape it has.
+    pub base: Option<&'t Tensor<'m>>,
 }
 
 impl<'t, 'm> Set<'t, 'm> {
-    /// The region has `src`'s shape and the byte `strides`, and starts `offset` bytes into `dst`.
+    /// Leaves the rest of `dst` as it is.
     pub fn new(src: &'t Tensor<'m>, dst: &'t Tensor<'m>, offset: u64, strides: &'t [u64]) -> Self {
         Self { base: None, src, dst, offset, strides }
     }
 
-    /// Fills the rest of `dst` from `base`, which has its shape.
-    pub fn base(self, base: &'t Tensor<'m>) -> Self {
-        Self { base: Some(base), ..self }
+    setters! {
+        base(base: &'t Tensor<'m>);
     }
 
     fn region(&self) -> Result<Operand> {
@@ -115,32 +124,45 @@ impl<'m> Validate<'m> for Set<'_, 'm> {
 /// Scatters and converts rows: row `t` of `src` goes to row `rows[t]` of `dst`.
 ///
 /// A negative index, or a `u32` of all ones, is padding, and its row is skipped. An index past the
-/// end is skipped too, and raises the [row fault](Device::take_row_fault_async).
+/// end is skipped too, and raises the [row fault](Error::RowFault).
 #[derive(Clone, Copy, Debug)]
 #[must_use]
+#[non_exhaustive]
 pub struct SetRows<'t, 'm> {
-    src: &'t Tensor<'m>,
-    rows: &'t Tensor<'m>,
-    dst: &'t Tensor<'m>,
+    /// `[B2, B1, T, C]`. Leading axes may be left out, here and in the next two.
+    pub src: &'t Tensor<'m>,
+    /// `[b2, b1, T]`, repeated over the batches.
+    pub rows: &'t Tensor<'m>,
+    /// `[B2, B1, R, C]`.
+    pub dst: &'t Tensor<'m>,
+    /// Whether the three are instead `[T, H, D]`, `[T]` and `[R, H, D]`.
+    pub by_tokens: bool,
 }
 
 impl<'t, 'm> SetRows<'t, 'm> {
-    /// `src` is `[B2, B1, T, C]`, `dst` is `[B2, B1, R, C]` and `rows` is `[b2, b1, T]`, repeated
-    /// over the batches. Leading axes may be left out.
-    ///
-    /// `[T, H, D]` also goes into `[R, H, D]` by `rows` of `[T]`, unless `T`, `H` and `R` are all
-    /// equal: the form above fits those shapes too, and comes first.
+    /// ggml's form, which scatters along the last axis but one.
     pub fn new(src: &'t Tensor<'m>, rows: &'t Tensor<'m>, dst: &'t Tensor<'m>) -> Self {
-        Self { src, rows, dst }
+        Self { src, rows, dst, by_tokens: false }
     }
 
-    fn scatters_tokens(&self) -> bool {
-        match (self.src.shape(), self.rows.shape(), self.dst.shape()) {
-            (&[tokens, heads, width], &[count], &[slots, ref row @ ..]) => {
-                count == tokens && row == [heads, width] && [heads, slots] != [tokens; 2]
+    /// Scatters the tokens of `src`, `[T, H, D]`, to the slots `rows`, `[T]`, of `dst`, `[R, H, D]`.
+    pub fn tokens(src: &'t Tensor<'m>, rows: &'t Tensor<'m>, dst: &'t Tensor<'m>) -> Self {
+        Self { by_tokens: true, ..Self::new(src, rows, dst) }
+    }
+
+    /// Refuses what isn't of the form of [`tokens`](Self::tokens).
+    fn check_tokens(&self, memory: &Memory<'_, '_>) -> Result<()> {
+        let (role, expected) = match *self.src.shape() {
+            [tokens, _, _] if self.rows.shape() != [tokens] => {
+                (Role::Rows, format!("be [{tokens}]"))
             }
-            _ => false,
-        }
+            [_, heads, width] if self.dst.shape()[1..] != [heads, width] => {
+                (Role::Dst, format!("be [R, {heads}, {width}]"))
+            }
+            [_, _, _] => return Ok(()),
+            _ => (Role::Src, "be [T, H, D]".into()),
+        };
+        Err(memory.wrong_shape(role, expected))
     }
 }
 
@@ -152,16 +174,25 @@ impl<'m> Validate<'m> for SetRows<'_, 'm> {
             if src.dtype.is_float() { Accepts::CacheTypes } else { Accepts::Only(src.dtype) };
         let dst = memory.add_side(Role::Dst, self.dst, accepts)?;
         let rows = memory.add(Role::Rows, self.rows, Accepts::Indices)?;
-        let [src, dst] =
-            if self.scatters_tokens() { heads_as_batches([src, dst]) } else { [src, dst] };
+        let [src, dst] = match self.by_tokens {
+            true => self.check_tokens(&memory).map(|()| heads_as_batches([src, dst]))?,
+            false => [src, dst],
+        };
+        let hint = || match self.check_tokens(&memory) {
+            Ok(()) => {
+                "; to scatter [T, H, D] by tokens, use `SetRows::tokens`, or `by_tokens` in C"
+            }
+            Err(_) => "",
+        };
         let [b2, b1, tokens, width] = src.shape;
         if dst.shape != [b2, b1, dst.shape[2], width] {
-            return Err(memory.wrong_shape(Role::Dst, format!("be [{b2}, {b1}, R, {width}]")));
+            let expected = format!("be [{b2}, {b1}, R, {width}]{}", hint());
+            return Err(memory.wrong_shape(Role::Dst, expected));
         }
         let [one, rows_b2, rows_b1, count] = rows.shape;
         if (one, count) != (1, tokens) || !b2.is_multiple_of(rows_b2) || !b1.is_multiple_of(rows_b1)
         {
-            let expected = format!("be [a divisor of {b2}, a divisor of {b1}, {tokens}]");
+            let expected = format!("be [a divisor of {b2}, a divisor of {b1}, {tokens}]{}", hint());
             return Err(memory.wrong_shape(Role::Rows, expected));
         }
         let op = match self.dst.is_elaborate() {

@@ -121,11 +121,18 @@ impl<'t, 'm> Memory<'t, 'm> {
         let mut view = self.add(Role::Positions, tensor, Accepts::Indices)?;
         // Text has one position a token, which is the same on every axis.
         let has_axes = may_have_axes && tensor.shape().len() > 1;
+        let [batches, tokens, ..] = src.shape;
         // `[A, T]` has no batch axis, also when it comes padded to ggml's four axes.
         if has_axes && view.shape[1] == 1 && tensor.shape().len() != 3 {
             view.swap_axes(1, 2);
+            if view.shape[1] == batches && [3, 4].contains(&batches) {
+                let expected = format!(
+                    "say whether its rows are axes or sequences: be [{batches}, 1, {tokens}] for \
+                     axes that the batch shares, or repeat it to [3, {batches}, {tokens}] for text"
+                );
+                return Err(self.wrong_shape(Role::Positions, expected));
+            }
         }
-        let [batches, tokens, ..] = src.shape;
         let [one, axes, own_batches, count] = view.shape;
         let axes_fit = if has_axes { axes == 3 || axes == 4 } else { axes == 1 };
         if (one, count) != (1, tokens) || !axes_fit || own_batches != 1 && own_batches != batches {

@@ -8,9 +8,11 @@ mod copy;
 mod heads;
 mod move_kv;
 mod operand;
+mod passes;
 mod read_kv;
 mod role;
 mod rope;
+mod setters;
 mod shift;
 mod signature;
 mod stages;
@@ -19,25 +21,27 @@ mod tokens;
 pub use append_kv::AppendKv;
 pub(crate) use attend::Attention;
 pub use attend::{Attend, MAX_ATTENTION_HEAD_SIZE};
-pub(crate) use call::{Call, CosSin, Heads, Lane, Memory, Op, Rotation};
+pub(crate) use call::{Call, CosSin, Heads, Lane, Memory, Move, Op, Rotation};
 pub use copy::{Cpy, Set, SetRows};
 pub use heads::MAX_HEAD_SIZE;
 pub use move_kv::MoveKv;
 pub(crate) use operand::{Addressing, Operand, Rows, Scale};
+pub(crate) use passes::STAGING_BYTES;
 pub use read_kv::ReadKv;
 pub(crate) use role::Role;
 pub use rope::{ApplyRope, RopeSetRows};
 pub use shift::Shift;
 pub(crate) use signature::Signature;
-pub use stages::Stages;
-pub(crate) use stages::{Boost, NormStyle};
+pub(crate) use stages::NormStyle;
+pub use stages::{PositionScale, Stages};
 
 use crate::Device;
 use crate::error::Result;
 
 /// Something that a [`Device`] can run. `'m` is how long its operands' memory is lent.
 ///
-/// This trait is sealed.
+/// Each operation is a struct with named fields. Its constructor takes those that it needs, and the
+/// others are set by its methods or by assignment. This trait is sealed.
 #[expect(private_bounds, reason = "the bound seals the trait")]
 pub trait Operation<'m>: Validate<'m> {}
 

@@ -1,38 +1,51 @@
 //! Moving slots or pages, within a cache or between two.
 
-use super::check::Accepts;
-use super::{Call, Memory, Op, Operand, Role, Validate};
+use super::check::{Accepts, is_same_view};
+use super::setters::setters;
+use super::{Call, Memory, Move, Op, Operand, Role, Validate};
 use crate::error::{Error, Result};
 use crate::{Device, Tensor};
 
-/// Copies slots or whole pages from `src` to `dst`, bits unchanged, in one launch.
+/// Copies slots or whole pages from `src` to `dst`, bits unchanged. The result is that of
+/// `dst[to] = src[from]`: every read comes before every write.
 ///
 /// Both are caches as in [`AppendKv`](crate::AppendKv), with one dtype, scale, `H` and `D`. They
 /// are either exactly one view or share no byte. To move all layers of one allocation at once, view
-/// the layers as heads. Dynamic scales move with their codes, in a second launch.
+/// the layers as heads. Dynamic scales move with their codes.
 ///
 /// A pair with padding on either side is skipped. Any other pair with an index past the end is
-/// skipped too, and raises the [row fault](Device::take_row_fault_async).
+/// skipped too, and raises the [row fault](Error::RowFault).
 #[derive(Clone, Copy, Debug)]
 #[must_use]
+#[non_exhaustive]
 pub struct MoveKv<'t, 'm> {
-    src: &'t Tensor<'m>,
-    from: &'t Tensor<'m>,
-    dst: &'t Tensor<'m>,
-    to: &'t Tensor<'m>,
-    by_pages: bool,
-    in_order: bool,
+    /// The cache that is read.
+    pub src: &'t Tensor<'m>,
+    /// Its slots or pages, `[N]`, which may repeat.
+    pub from: &'t Tensor<'m>,
+    /// The cache that is written. It may differ in size, and for slots in paging.
+    pub dst: &'t Tensor<'m>,
+    /// Where each of `from` goes, `[N]`.
+    pub to: &'t Tensor<'m>,
+    /// Whether the lists name pages, and not slots.
+    pub by_pages: bool,
+    /// The caller's promise that no destination is also a source. A move within one cache is then
+    /// up to twice as fast, since it needn't pass through scratch memory.
+    pub disjoint: bool,
+    /// Whether the moves are instead made one after another, so that each sees those before it. That
+    /// is slow for long lists.
+    pub in_order: bool,
 }
 
 impl<'t, 'm> MoveKv<'t, 'm> {
-    /// Slot `from[n]` of `src` goes to slot `to[n]` of `dst`. The two may differ in paging and size.
+    /// Slot `from[n]` of `src` goes to slot `to[n]` of `dst`.
     pub fn slots(
         src: &'t Tensor<'m>,
         from: &'t Tensor<'m>,
         dst: &'t Tensor<'m>,
         to: &'t Tensor<'m>,
     ) -> Self {
-        Self { src, from, dst, to, by_pages: false, in_order: false }
+        Self { src, from, dst, to, by_pages: false, disjoint: false, in_order: false }
     }
 
     /// Page `from[n]` of `src` goes to page `to[n]` of `dst`, whose pages are as long.
@@ -45,12 +58,9 @@ impl<'t, 'm> MoveKv<'t, 'm> {
         Self { by_pages: true, ..Self::slots(src, from, dst, to) }
     }
 
-    /// Makes the moves one after another, which compacts accepted draft tokens and slides a window.
-    ///
-    /// By default they are independent, which is much faster for long lists: where a destination is
-    /// also a source, or is repeated, each byte comes from one of the candidates.
-    pub fn in_order(self, in_order: bool) -> Self {
-        Self { in_order, ..self }
+    setters! {
+        disjoint(disjoint: bool);
+        in_order(in_order: bool);
     }
 }
 
@@ -84,7 +94,11 @@ impl<'m> Validate<'m> for MoveKv<'_, 'm> {
         }
         let scales = dynamic_scales(&memory, &src, &dst)?;
         let [src, dst] = runs_as_heads(&memory, [src.codes(), dst.codes()])?;
-        let op = Op::Move { src, from, dst, to, in_order: self.in_order, scales };
+        let both_scales = self.src.scales().zip(self.dst.scales()).filter(|_| scales.is_some());
+        let is_in_place = is_same_view(self.src, self.dst)
+            || both_scales.is_some_and(|(a, b)| is_same_view(a, b));
+        let staging = (is_in_place && !self.disjoint && !self.in_order).then_some(0);
+        let op = Op::Move(Move { src, from, dst, to, in_order: self.in_order, scales, staging });
         memory.finish(device, op, &[(Role::Src, Role::Dst), (Role::SrcScales, Role::DstScales)])
     }
 }

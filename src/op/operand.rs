@@ -162,6 +162,25 @@ impl Operand {
         self.scales.iter_mut().for_each(|scales| scales.strides.swap(a, b));
     }
 
+    /// Keeps `len` of its heads (axis 2) from `start` on, or of the columns (3) of plain heads.
+    pub fn narrowed(&self, axis: usize, start: u64, len: u64) -> Self {
+        let steps = if axis == 3 { self.dtype.blocks(start) } else { start };
+        let mut part = Self { address: self.address + steps * self.strides[axis], ..*self };
+        part.shape[axis] = len;
+        part.strides = used_strides(self.dtype, part.shape, self.strides);
+        part.scales.iter_mut().for_each(|scales| scales.address += steps * scales.strides[axis]);
+        part
+    }
+
+    /// Dense elements in scratch memory, encoded as these are but for scales in a tensor.
+    pub fn staged(&self, address: u64, shape: [u64; 4]) -> Self {
+        let head = self.dtype.bytes(shape[3]);
+        let slot = shape[2].saturating_mul(head);
+        let strides = [shape[1].saturating_mul(slot), slot, head, self.dtype.block_bytes()];
+        let strides = used_strides(self.dtype, shape, strides);
+        Self { role: Role::Scratch, address, shape, strides, run: 1, ..self.codes() }
+    }
+
     pub fn addressed(self, addressing: Addressing) -> Self {
         Self { addressing, ..self }
     }

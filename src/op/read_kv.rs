@@ -1,6 +1,7 @@
 //! Reading a cache back.
 
-use super::check::Accepts;
+use super::check::{Accepts, together};
+use super::setters::setters;
 use super::{Call, Heads, Lane, Memory, Op, Operand, Role, Rotation, Validate};
 use crate::error::{Error, Result};
 use crate::{Device, RopeTable, Tensor};
@@ -14,58 +15,60 @@ use crate::{Device, RopeTable, Tensor};
 /// zero bytes, so attention never meets a stale NaN.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
+#[non_exhaustive]
 pub struct ReadKv<'t, 'm> {
-    k_cache: &'t Tensor<'m>,
-    indices: &'t Tensor<'m>,
-    by_pages: bool,
-    k_out: &'t Tensor<'m>,
-    values: Option<(&'t Tensor<'m>, &'t Tensor<'m>)>,
-    rope: Option<(&'t Tensor<'m>, &'t RopeTable)>,
-    key_hadamard: Option<u32>,
-    value_hadamard: Option<u32>,
+    /// The keys.
+    pub k_cache: &'t Tensor<'m>,
+    /// The slots to read, `[B, T]`, which may repeat; or a page table, `[B, P]`.
+    pub indices: &'t Tensor<'m>,
+    /// Whether `indices` is a page table. With pages of `S` slots, token `t` is then entry `t mod S`
+    /// of page `indices[b, t / S]`, and entries that no token needs are not looked at.
+    pub by_pages: bool,
+    /// Where the keys go.
+    pub k_out: &'t Tensor<'m>,
+    /// The values, which are never rotated. Their cache has as many slots as the keys', and may
+    /// differ in width, in dtype and, when read by slots, in paging.
+    pub v_cache: Option<&'t Tensor<'m>>,
+    /// Where the values go.
+    pub v_out: Option<&'t Tensor<'m>>,
+    /// `[B, T]`: each key is turned by its delta, as in [`Shift`](crate::Shift). The cache stays as
+    /// it is, so a context can slide for ever without being quantised twice.
+    pub deltas: Option<&'t Tensor<'m>>,
+    /// The rotation, for `deltas`.
+    pub rope: Option<&'t RopeTable>,
+    /// The [`Stages::hadamard`](crate::Stages::hadamard) that K was written with, which is undone.
+    pub key_hadamard: Option<u32>,
+    /// The one that V was written with.
+    pub value_hadamard: Option<u32>,
 }
 
 impl<'t, 'm> ReadKv<'t, 'm> {
-    /// Reads the slots `rows`, `[B, T]`, which may repeat.
+    /// Reads the keys in the slots `rows`.
     pub fn by_rows(k_cache: &'t Tensor<'m>, rows: &'t Tensor<'m>, k_out: &'t Tensor<'m>) -> Self {
         Self {
             k_cache,
             indices: rows,
             by_pages: false,
             k_out,
-            values: None,
+            v_cache: None,
+            v_out: None,
+            deltas: None,
             rope: None,
             key_hadamard: None,
             value_hadamard: None,
         }
     }
 
-    /// Reads by a page table, `[B, P]`: with pages of `S` slots, token `t` is entry `t mod S` of
-    /// page `pages[b, t / S]`. Entries of the table that no token needs are not looked at.
+    /// Reads the keys [by a page table](#structfield.by_pages).
     pub fn by_pages(k_cache: &'t Tensor<'m>, pages: &'t Tensor<'m>, k_out: &'t Tensor<'m>) -> Self {
         Self { by_pages: true, ..Self::by_rows(k_cache, pages, k_out) }
     }
 
-    /// Adds the values, which are never rotated. Their cache has as many slots as the keys', and
-    /// may differ in width, in dtype and, when read by rows, in paging.
-    pub fn values(self, v_cache: &'t Tensor<'m>, v_out: &'t Tensor<'m>) -> Self {
-        Self { values: Some((v_cache, v_out)), ..self }
-    }
-
-    /// Turns each key by its delta, `[B, T]`, as [`Shift`](crate::Shift) does. The cache stays as
-    /// it is, so a context can slide for ever without being quantised twice.
-    pub fn rope(self, deltas: &'t Tensor<'m>, rope: &'t RopeTable) -> Self {
-        Self { rope: Some((deltas, rope)), ..self }
-    }
-
-    /// Undoes the [`Stages::hadamard`](crate::Stages::hadamard) of `n` that K was written with.
-    pub fn key_hadamard(self, n: u32) -> Self {
-        Self { key_hadamard: Some(n), ..self }
-    }
-
-    /// Undoes the one that V was written with.
-    pub fn value_hadamard(self, n: u32) -> Self {
-        Self { value_hadamard: Some(n), ..self }
+    setters! {
+        values(v_cache: &'t Tensor<'m>, v_out: &'t Tensor<'m>);
+        rope(deltas: &'t Tensor<'m>, rope: &'t RopeTable);
+        key_hadamard(key_hadamard: u32);
+        value_hadamard(value_hadamard: u32);
     }
 
     fn value_lane(
@@ -73,7 +76,8 @@ impl<'t, 'm> ReadKv<'t, 'm> {
         memory: &mut Memory<'t, 'm>,
         keys: (&Operand, &Operand),
     ) -> Result<Option<Lane>> {
-        let Some((tensor, v_out)) = self.values else {
+        let Some((tensor, v_out)) = together(("v_cache", self.v_cache), ("v_out", self.v_out))?
+        else {
             let missing = Error::Missing { given: "value_hadamard", missing: Role::VCache.name() };
             return self.value_hadamard.map_or(Ok(None), |_| Err(missing));
         };
@@ -125,7 +129,7 @@ impl<'m> Validate<'m> for ReadKv<'_, 'm> {
         let mut heads = Heads { batches, tokens, rows: Some(rows), ..Heads::of(keys) };
         heads.lanes.extend(self.value_lane(&mut memory, (&out, &slots))?);
         heads.lanes.iter_mut().for_each(carry_blocks);
-        if let Some((deltas, table)) = self.rope {
+        if let Some((deltas, table)) = together(("deltas", self.deltas), ("rope", self.rope))? {
             heads.positions = Some(memory.add_indices(Role::Deltas, deltas, &out, true)?);
             heads.rotation = Some(Rotation { magnitude: 1.0, ..memory.rotation(table, &out)? });
         }
@@ -135,7 +139,7 @@ impl<'m> Validate<'m> for ReadKv<'_, 'm> {
 
 /// Blocks that no stage touches move as their bytes, which encoding them again could change. One
 /// head's bytes are seldom whole vectors of 16, so as many heads are joined as make them so.
-fn carry_blocks(lane: &mut Lane) {
+pub(super) fn carry_blocks(lane: &mut Lane) {
     let is_untouched = lane.src.dtype.is_block() && lane.unmix.is_none() && !lane.rotates;
     if let Some(out) = lane.out.filter(|out| is_untouched && lane.src.same_encoding(out)) {
         let (src, out) = (lane.src.as_bits(), out.as_bits());

@@ -1,6 +1,7 @@
 //! ggml's ROPE, alone and fused with SET_ROWS.
 
 use super::check::Accepts;
+use super::setters::setters;
 use super::{Addressing, Call, Heads, Lane, Memory, Op, Role, Stages, Validate};
 use crate::error::Result;
 use crate::{Device, RopeTable, Tensor};
@@ -8,19 +9,30 @@ use crate::{Device, RopeTable, Tensor};
 /// Rotates every head by its token's position.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
+#[non_exhaustive]
 pub struct ApplyRope<'t, 'm> {
-    src: &'t Tensor<'m>,
-    positions: &'t Tensor<'m>,
-    dst: &'t Tensor<'m>,
-    rope: &'t RopeTable,
-    cos_sin: Option<&'t Tensor<'m>>,
-    stages: Stages<'t, 'm>,
+    /// Floats, `[B, T, H, D]`, with `B` optional.
+    pub src: &'t Tensor<'m>,
+    /// `[T]` or `[B, T]`, behind a leading axis of 3 or 4 in the modes that have sections. There, a
+    /// plain `[T]` gives a token the same position on every axis, as text has. A `[3 or 4, T]` is
+    /// refused if it could be `[B, T]` too; give it an axis of 1 for the batch.
+    pub positions: &'t Tensor<'m>,
+    /// It has `src`'s shape, and may be `src`.
+    pub dst: &'t Tensor<'m>,
+    /// The rotation.
+    pub rope: &'t RopeTable,
+    /// The caller's angles: floats, `[N, 2 × pairs]`, with a row of cosines and then sines for each
+    /// position. Of the `Rope`, only the pairs, their axes and `inverse` then count.
+    ///
+    /// A position outside the table reads its nearest row, and raises the
+    /// [row fault](crate::Error::RowFault).
+    pub cos_sin: Option<&'t Tensor<'m>>,
+    /// A norm before the rotation, or a Hadamard transform after it.
+    pub stages: Stages<'t, 'm>,
 }
 
 impl<'t, 'm> ApplyRope<'t, 'm> {
-    /// `src` and `dst` are `[B, T, H, D]`, with `B` optional, and `dst` may be `src`. `positions`
-    /// is `[T]` or `[B, T]`, behind a leading axis of 3 or 4 in the modes that have sections.
-    /// There, a plain `[T]` gives a token the same position on every axis, as text has.
+    /// A rotation with no other stage.
     pub fn new(
         src: &'t Tensor<'m>,
         positions: &'t Tensor<'m>,
@@ -30,18 +42,9 @@ impl<'t, 'm> ApplyRope<'t, 'm> {
         Self { src, positions, dst, rope, cos_sin: None, stages: Stages::new() }
     }
 
-    /// Adds a norm before the rotation, or a Hadamard after it.
-    pub fn stages(self, stages: Stages<'t, 'm>) -> Self {
-        Self { stages, ..self }
-    }
-
-    /// Takes the angles from `table`, a float `[N, 2 × pairs]` with a row of cosines and then sines
-    /// for each position. Of the `Rope`, only the pairs, their axes and `inverse` then count.
-    ///
-    /// A position outside the table reads its nearest row, and raises the
-    /// [row fault](Device::take_row_fault_async).
-    pub fn cos_sin(self, table: &'t Tensor<'m>) -> Self {
-        Self { cos_sin: Some(table), ..self }
+    setters! {
+        stages(stages: Stages<'t, 'm>);
+        cos_sin(cos_sin: &'t Tensor<'m>);
     }
 
     /// The rotating lane, with no output yet.
@@ -66,14 +69,26 @@ impl<'m> Validate<'m> for ApplyRope<'_, 'm> {
 /// [`ApplyRope`] and then [`SetRows`](crate::SetRows), in one launch and with one rounding.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
+#[non_exhaustive]
 pub struct RopeSetRows<'t, 'm> {
-    rope: ApplyRope<'t, 'm>,
-    rows: &'t Tensor<'m>,
+    /// Floats, `[B, T, H, D]`, with `B` optional.
+    pub src: &'t Tensor<'m>,
+    /// As in [`ApplyRope`], like `rope`, `cos_sin` and `stages`.
+    pub positions: &'t Tensor<'m>,
+    /// Each token's row: `[T]` or `[B, T]`.
+    pub rows: &'t Tensor<'m>,
+    /// `[B, R, H, D]`.
+    pub dst: &'t Tensor<'m>,
+    /// The rotation.
+    pub rope: &'t RopeTable,
+    /// The caller's angles.
+    pub cos_sin: Option<&'t Tensor<'m>>,
+    /// The other stages.
+    pub stages: Stages<'t, 'm>,
 }
 
 impl<'t, 'm> RopeSetRows<'t, 'm> {
-    /// `src` is `[B, T, H, D]` and `dst` is `[B, R, H, D]`, with `B` optional. `rows` is `[T]` or
-    /// `[B, T]`, and `positions` is as in [`ApplyRope::new`].
+    /// A rotation with no other stage.
     pub fn new(
         src: &'t Tensor<'m>,
         positions: &'t Tensor<'m>,
@@ -81,26 +96,22 @@ impl<'t, 'm> RopeSetRows<'t, 'm> {
         dst: &'t Tensor<'m>,
         rope: &'t RopeTable,
     ) -> Self {
-        Self { rope: ApplyRope::new(src, positions, dst, rope), rows }
+        Self { src, positions, rows, dst, rope, cos_sin: None, stages: Stages::new() }
     }
 
-    /// Adds a norm before the rotation, or a Hadamard after it.
-    pub fn stages(self, stages: Stages<'t, 'm>) -> Self {
-        Self { rope: self.rope.stages(stages), ..self }
-    }
-
-    /// See [`ApplyRope::cos_sin`].
-    pub fn cos_sin(self, table: &'t Tensor<'m>) -> Self {
-        Self { rope: self.rope.cos_sin(table), ..self }
+    setters! {
+        stages(stages: Stages<'t, 'm>);
+        cos_sin(cos_sin: &'t Tensor<'m>);
     }
 }
 
 impl<'m> Validate<'m> for RopeSetRows<'_, 'm> {
     fn validate(&self, device: &Device) -> Result<Call<'_, 'm>> {
         let mut memory = Memory::default();
-        let mut op = self.rope.heads(&mut memory)?;
+        let Self { src, positions, dst, rope, cos_sin, stages, .. } = *self;
+        let mut op = ApplyRope { src, positions, dst, rope, cos_sin, stages }.heads(&mut memory)?;
         let lane = &mut op.lanes[0];
-        let view = memory.add_heads(Role::Dst, self.rope.dst, Accepts::CacheTypes)?;
+        let view = memory.add_heads(Role::Dst, dst, Accepts::CacheTypes)?;
         let [batches, _, heads, width] = lane.src.shape;
         if view.shape != [batches, view.shape[1], heads, width] {
             let expected = format!("be [{batches}, R, {heads}, {width}]");

@@ -1,11 +1,12 @@
 //! Context shift.
 
 use super::check::Accepts;
+use super::setters::setters;
 use super::{Addressing, Call, Heads, Lane, Memory, Op, Operand, Role, Rotation, Validate};
 use crate::error::Result;
 use crate::{Device, RopeTable, Tensor};
 
-/// Moves cached keys to other positions, in place and with no scratch memory.
+/// Moves cached keys to other positions, in place.
 ///
 /// Each slot is decoded, rotated by its delta on every position axis, and encoded again. The
 /// table's magnitude is left out, since the keys already carry it. A slot whose delta is 0 is not
@@ -17,29 +18,33 @@ use crate::{Device, RopeTable, Tensor};
 /// [`ReadKv::rope`](crate::ReadKv::rope).
 #[derive(Clone, Copy, Debug)]
 #[must_use]
+#[non_exhaustive]
 pub struct Shift<'t, 'm> {
-    cache: &'t Tensor<'m>,
-    deltas: &'t Tensor<'m>,
-    rope: &'t RopeTable,
-    rows: Option<&'t Tensor<'m>>,
-    hadamard: Option<u32>,
+    /// `[R, H, D]` or `[pages, page_size, H, D]`.
+    pub cache: &'t Tensor<'m>,
+    /// One for each slot, or for each of `rows`.
+    pub deltas: &'t Tensor<'m>,
+    /// The rotation.
+    pub rope: &'t RopeTable,
+    /// The only slots that are touched, `[N]`, indexed as in [`SetRows`](crate::SetRows). All are read
+    /// before any is written, so a slot that two sequences list with one delta is turned once.
+    pub rows: Option<&'t Tensor<'m>>,
+    /// The caller's promise that `rows` lists no slot twice, which saves a pass through scratch memory.
+    pub disjoint: bool,
+    /// The [`Stages::hadamard`](crate::Stages::hadamard) that the cache was written with.
+    pub hadamard: Option<u32>,
 }
 
 impl<'t, 'm> Shift<'t, 'm> {
-    /// `cache` is `[R, H, D]` or `[pages, page_size, H, D]`, and `deltas` has one entry a slot.
+    /// Shifts a whole cache.
     pub fn new(cache: &'t Tensor<'m>, deltas: &'t Tensor<'m>, rope: &'t RopeTable) -> Self {
-        Self { cache, deltas, rope, rows: None, hadamard: None }
+        Self { cache, deltas, rope, rows: None, disjoint: false, hadamard: None }
     }
 
-    /// Touches only the slots `rows`, `[N]`, which are indexed as in [`SetRows`](crate::SetRows).
-    /// `deltas` is then `[N]` too. The contents of a slot that is listed twice are unspecified.
-    pub fn rows(self, rows: &'t Tensor<'m>) -> Self {
-        Self { rows: Some(rows), ..self }
-    }
-
-    /// Says that the cache was written with [`Stages::hadamard`](crate::Stages::hadamard) of `n`.
-    pub fn hadamard(self, n: u32) -> Self {
-        Self { hadamard: Some(n), ..self }
+    setters! {
+        rows(rows: &'t Tensor<'m>);
+        disjoint(disjoint: bool);
+        hadamard(hadamard: u32);
     }
 }
 
@@ -55,9 +60,14 @@ impl<'m> Validate<'m> for Shift<'_, 'm> {
             Some(rows) => {
                 let rows = memory.add_list(Role::Rows, rows)?;
                 memory.same_shape(&deltas, &rows)?;
-                let slots = cache.addressed(Addressing::Slots);
+                let mut slots = cache.addressed(Addressing::Slots);
+                // With no slots there is only the fault to raise, and one head does that.
+                if slots.rows().count == 0 {
+                    slots.shape[2] = slots.shape[2].min(1);
+                }
                 let heads = Heads::of(Lane { src: slots, cache: Some(slots), ..lane });
-                (Heads { batches: 1, tokens: rows.shape[3], rows: Some(rows), ..heads }, deltas)
+                let (tokens, staging) = (rows.shape[3], (!self.disjoint).then_some(0));
+                (Heads { batches: 1, tokens, rows: Some(rows), staging, ..heads }, deltas)
             }
             // A whole cache is rotated in place, with its pages as batches.
             None => {

@@ -1,6 +1,6 @@
 //! What preparing an operation fixes.
 
-use super::{Addressing, Call, Op, Operand, Role};
+use super::{Addressing, Call, Move, Op, Operand, Role};
 use crate::error::{Error, Result};
 use crate::{DType, Quantiser, Tensor};
 
@@ -15,12 +15,26 @@ pub(crate) struct Signature {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Shape {
-    Cpy { converts: bool },
+    Cpy {
+        converts: bool,
+    },
     Set,
     SetRows,
-    Move { by_pages: bool, in_order: bool, moves_scales: bool },
-    Heads { lanes: [Option<LaneShape>; 3], allows_fewer_rows: bool, reserves_slot: bool },
-    Attention { caches: [(Encoding, u64, Option<u32>); 2], caps_scores: bool },
+    Move {
+        by_pages: bool,
+        in_order: bool,
+        moves_scales: bool,
+    },
+    Heads {
+        lanes: [Option<LaneShape>; 3],
+        allows_fewer_rows: bool,
+        reserves_slot: bool,
+        is_staged: bool,
+    },
+    Attention {
+        caches: [(Encoding, u64, Option<u32>); 2],
+        caps_scores: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,7 +78,7 @@ impl Signature {
             Op::Cpy { src, dst } => Shape::Cpy { converts: !src.same_encoding(dst) },
             Op::Set { .. } => Shape::Set,
             Op::SetRows { .. } => Shape::SetRows,
-            Op::Move { src, in_order, scales, .. } => Shape::Move {
+            Op::Move(Move { src, in_order, scales, .. }) => Shape::Move {
                 by_pages: src.addressing == Addressing::Pages,
                 in_order: *in_order,
                 moves_scales: scales.is_some(),
@@ -77,6 +91,7 @@ impl Signature {
             Op::Heads(heads) => Shape::Heads {
                 allows_fewer_rows: heads.allows_fewer_rows,
                 reserves_slot: heads.reserved_slot.is_some(),
+                is_staged: heads.staging.is_some(),
                 lanes: std::array::from_fn(|index| {
                     heads.lanes.get(index).map(|lane| LaneShape {
                         norm: lane.norm.is_some(),

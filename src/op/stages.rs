@@ -2,6 +2,7 @@
 
 use super::check::Accepts;
 use super::heads::check_head_size;
+use super::setters::setters;
 use super::{Lane, Memory, Operand, Role};
 use crate::Tensor;
 use crate::error::{Error, Result};
@@ -12,13 +13,25 @@ const MAX_HADAMARD: u32 = 1024;
 /// once, at the end.
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
+#[non_exhaustive]
 pub struct Stages<'t, 'm> {
-    norm: Option<f32>,
-    style: NormStyle,
-    weight: Option<&'t Tensor<'m>>,
-    bias: Option<&'t Tensor<'m>>,
-    boost: Option<Boost>,
-    hadamard: Option<u32>,
+    /// The eps of an RMS norm: each head becomes `x / sqrt(mean(x²) + eps)`.
+    pub norm: Option<f32>,
+    /// Whether the norm is a LayerNorm, which is that of `x − mean(x)`.
+    pub layer_norm: bool,
+    /// Floats, `[D]`, that multiply each head after its norm.
+    pub norm_weight: Option<&'t Tensor<'m>>,
+    /// What is added to the weight, in f32. Gemma and Qwen3.5 add 1.
+    pub norm_weight_offset: Option<f32>,
+    /// Floats, `[D]`, that are added to each head after its norm and weight.
+    pub norm_bias: Option<&'t Tensor<'m>>,
+    /// Whether the norm follows the rotation, as in Hunyuan and Llama 4.
+    pub norm_after_rope: bool,
+    /// What multiplies each head after the norm and the rotation.
+    pub position_scale: Option<PositionScale>,
+    /// Each run of so many elements is mixed with the orthonormal Hadamard matrix, which is its own
+    /// inverse. It is a power of two from 2 to 1,024 that divides the last axis.
+    pub hadamard: Option<u32>,
 }
 
 /// How a norm differs from an RMS norm before the rotation.
@@ -30,17 +43,21 @@ pub(crate) struct NormStyle {
     pub weight_offset: Option<f32>,
 }
 
-/// A factor that grows with the position: see [`Stages::scale_by_position`].
+/// The factor `1 + beta × ln(1 + floor((position + shift) / period))`.
+///
+/// The position is that on the first axis, and counts as 0 if it is negative.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Boost {
+pub struct PositionScale {
+    /// How fast it grows.
     pub beta: f32,
     /// Positive, and like `shift` below 2³¹.
     pub period: u32,
+    /// It is 0 in Ministral 3 and 1 in Llama 4.
     pub shift: u32,
 }
 
-impl Boost {
-    pub fn at(self, position: i32) -> f64 {
+impl PositionScale {
+    pub(crate) fn at(self, position: i32) -> f64 {
         let periods = (position.max(0) as u32 + self.shift) / self.period;
         1.0 + f64::from(self.beta) * f64::from(periods).ln_1p()
     }
@@ -52,48 +69,27 @@ impl<'t, 'm> Stages<'t, 'm> {
         Self::default()
     }
 
-    /// RMS norm: each head becomes `x / sqrt(mean(x²) + eps)`.
+    /// Sets an RMS [`norm`](#structfield.norm).
     pub fn norm(self, eps: f32) -> Self {
-        Self { norm: Some(eps), style: NormStyle { centres: false, ..self.style }, ..self }
+        Self { norm: Some(eps), layer_norm: false, ..self }
     }
 
-    /// LayerNorm: a [`norm`](Self::norm) of `x − mean(x)`.
+    /// Sets a [`layer_norm`](#structfield.layer_norm).
     pub fn layer_norm(self, eps: f32) -> Self {
-        Self { norm: Some(eps), style: NormStyle { centres: true, ..self.style }, ..self }
+        Self { norm: Some(eps), layer_norm: true, ..self }
     }
 
-    /// Multiplies each head by `weight`, a float `[D]`, after its [`norm`](Self::norm).
-    pub fn norm_weight(self, weight: &'t Tensor<'m>) -> Self {
-        Self { weight: Some(weight), ..self }
-    }
-
-    /// Adds `offset` to the [weight](Self::norm_weight), in f32. Gemma and Qwen3.5 add 1.
-    pub fn norm_weight_offset(self, offset: f32) -> Self {
-        Self { style: NormStyle { weight_offset: Some(offset), ..self.style }, ..self }
-    }
-
-    /// Adds `bias`, a float `[D]`, to each head after its norm and weight.
-    pub fn norm_bias(self, bias: &'t Tensor<'m>) -> Self {
-        Self { bias: Some(bias), ..self }
-    }
-
-    /// Puts the norm after the rotation, as Hunyuan and Llama 4 do.
-    pub fn norm_after_rope(self, is_late: bool) -> Self {
-        Self { style: NormStyle { is_late, ..self.style }, ..self }
-    }
-
-    /// Multiplies each head by `1 + beta × ln(1 + floor((position + shift) / period))`, after the
-    /// norm and the rotation. `shift` is 0 in Ministral 3 and 1 in Llama 4.
-    ///
-    /// The position is that on the first axis, and counts as 0 if it is negative.
+    /// Sets the [`PositionScale`].
     pub fn scale_by_position(self, beta: f32, period: u32, shift: u32) -> Self {
-        Self { boost: Some(Boost { beta, period, shift }), ..self }
+        Self { position_scale: Some(PositionScale { beta, period, shift }), ..self }
     }
 
-    /// Mixes each run of `n` elements with the orthonormal Hadamard matrix, which is its own
-    /// inverse. `n` is a power of two from 2 to 1,024 that divides the last axis.
-    pub fn hadamard(self, n: u32) -> Self {
-        Self { hadamard: Some(n), ..self }
+    setters! {
+        norm_weight(norm_weight: &'t Tensor<'m>);
+        norm_weight_offset(norm_weight_offset: f32);
+        norm_bias(norm_bias: &'t Tensor<'m>);
+        norm_after_rope(norm_after_rope: bool);
+        hadamard(hadamard: u32);
     }
 
     /// Ends with a cache's own transform, if it has one.
@@ -101,18 +97,19 @@ impl<'t, 'm> Stages<'t, 'm> {
         Self { hadamard: hadamard.or(self.hadamard), ..self }
     }
 
-    pub(super) fn has_hadamard(&self) -> bool {
-        self.hadamard.is_some()
-    }
-
-    pub(super) fn scales_by_position(&self) -> bool {
-        self.boost.is_some()
-    }
-
     pub(super) fn is_empty(&self) -> bool {
-        let has_norm = self.norm.is_some() || self.weight.is_some() || self.bias.is_some();
-        let is_plain = self.style == NormStyle::default();
-        !has_norm && is_plain && self.boost.is_none() && self.hadamard.is_none()
+        let has_norm = self.norm.is_some() || self.norm_weight.or(self.norm_bias).is_some();
+        let is_plain = self.style() == NormStyle::default();
+        !has_norm && is_plain && self.position_scale.is_none() && self.hadamard.is_none()
+    }
+
+    fn style(&self) -> NormStyle {
+        let Self { layer_norm, norm_after_rope, norm_weight_offset, .. } = *self;
+        NormStyle {
+            centres: layer_norm,
+            is_late: norm_after_rope,
+            weight_offset: norm_weight_offset,
+        }
     }
 
     fn check(&self, src: &Operand) -> Result<()> {
@@ -124,16 +121,18 @@ impl<'t, 'm> Stages<'t, 'm> {
         if let Some(eps) = self.norm {
             require(eps.is_finite() && eps >= 0.0, "eps", eps.into(), "finite and not negative")?;
             check_head_size(width)?;
-        } else if self.style.is_late {
+        } else if self.norm_after_rope {
             return Err(Error::Missing { given: "norm_after_rope", missing: "eps" });
+        } else if self.layer_norm {
+            return Err(Error::Missing { given: "layer_norm", missing: "eps" });
         }
-        if let Some(offset) = self.style.weight_offset {
+        if let Some(offset) = self.norm_weight_offset {
             require(offset.is_finite(), "norm_weight_offset", offset.into(), "finite")?;
-            if self.weight.is_none() {
+            if self.norm_weight.is_none() {
                 return Err(Error::Missing { given: "norm_weight_offset", missing: "norm_weight" });
             }
         }
-        if let Some(Boost { beta, period, shift }) = self.boost {
+        if let Some(PositionScale { beta, period, shift }) = self.position_scale {
             require(beta.is_finite(), "beta", beta.into(), "finite")?;
             require(period as i32 > 0, "period", period.into(), "positive and below 2^31")?;
             require(shift as i32 >= 0, "shift", shift.into(), "below 2^31")?;
@@ -158,7 +157,7 @@ impl<'t, 'm> Memory<'t, 'm> {
     #[inline]
     pub(super) fn lane(&mut self, src: Operand, stages: Stages<'t, 'm>) -> Result<Lane> {
         stages.check(&src)?;
-        let Stages { norm, style, boost, hadamard, .. } = stages;
+        let Stages { norm, position_scale: boost, hadamard, .. } = stages;
         let [weight_role, bias_role] = src.role.norm_roles();
         let mut per_element = |role: Role, tensor| {
             if norm.is_none() {
@@ -170,9 +169,10 @@ impl<'t, 'm> Memory<'t, 'm> {
                 false => Err(self.wrong_shape(role, format!("be [{width}]"))),
             }
         };
-        let weight = stages.weight.map(|weight| per_element(weight_role, weight)).transpose()?;
-        let bias = stages.bias.map(|bias| per_element(bias_role, bias)).transpose()?;
-        Ok(Lane { norm, style, weight, bias, boost, hadamard, ..Lane::of(src) })
+        let weight =
+            stages.norm_weight.map(|weight| per_element(weight_role, weight)).transpose()?;
+        let bias = stages.norm_bias.map(|bias| per_element(bias_role, bias)).transpose()?;
+        Ok(Lane { norm, style: stages.style(), weight, bias, boost, hadamard, ..Lane::of(src) })
     }
 
     /// A lane that decodes `cache`, which was written with a Hadamard transform of `hadamard`.

@@ -1,6 +1,6 @@
 //! The same call on only its first tokens.
 
-use super::{Op, Operand};
+use super::{Move, Op, Operand};
 
 impl Op {
     /// Gives the length of the axis that positions and indices run along, if it has any. That of a
@@ -8,7 +8,7 @@ impl Op {
     pub fn tokens(&self) -> Option<u64> {
         match self {
             Self::Cpy { .. } | Self::Set { .. } | Self::Attention(_) => None,
-            Self::SetRows { rows, .. } | Self::Move { from: rows, .. } => Some(rows.shape[3]),
+            Self::SetRows { rows, .. } | Self::Move(Move { from: rows, .. }) => Some(rows.shape[3]),
             Self::Heads(op) => {
                 (op.rows.is_some() || op.positions.is_some() && !op.shifts).then_some(op.tokens)
             }
@@ -24,7 +24,7 @@ impl Op {
                 shorten(src, 2, tokens);
                 shorten(rows, 3, tokens);
             }
-            Self::Move { from, to, .. } => {
+            Self::Move(Move { from, to, .. }) => {
                 [from, to].into_iter().for_each(|list| shorten(list, 3, tokens))
             }
             Self::Heads(op) => {

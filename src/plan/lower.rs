@@ -3,7 +3,7 @@
 use arrayvec::ArrayVec;
 
 use super::{Axis, Walk};
-use crate::op::{Attention, Heads, Op, Operand, Rows};
+use crate::op::{Attention, Heads, Move, Op, Operand, Role, Rows};
 
 /// Below this many bytes, writing a region twice costs less than the launches that avoid it.
 const SMALL_REGION: u64 = 4 << 20;
@@ -68,6 +68,10 @@ fn first_row(operand: &Operand, shape: [u64; 4]) -> (Operand, Rows) {
 
 /// Calls `visit` with each job of `op`, and with none if there is nothing to do.
 pub(crate) fn lower<E>(op: &Op, mut visit: impl FnMut(Job<'_>) -> Result<(), E>) -> Result<(), E> {
+    op.try_passes(|pass| lower_pass(pass, &mut visit))
+}
+
+fn lower_pass<E>(op: &Op, visit: &mut impl FnMut(Job<'_>) -> Result<(), E>) -> Result<(), E> {
     let mut copy = |job: Option<CopyJob>| job.map_or(Ok(()), |job| visit(Job::Copy(&job)));
     match op {
         Op::Cpy { src, dst } => copy(CopyJob::between(src, dst)),
@@ -84,14 +88,7 @@ pub(crate) fn lower<E>(op: &Op, mut visit: impl FnMut(Job<'_>) -> Result<(), E>)
             }
             copy(CopyJob::between(src, region))
         }
-        Op::Move { src, from, dst, to, in_order, scales } => {
-            copy(CopyJob::moves([src, from, dst, to], *in_order))?;
-            copy(
-                scales
-                    .as_ref()
-                    .and_then(|[src, dst]| CopyJob::moves([src, from, dst, to], *in_order)),
-            )
-        }
+        Op::Move(op) => copy(CopyJob::moves(op)),
         Op::Heads(heads) if heads.lanes.iter().all(|lane| heads.elements(lane) == 0) => Ok(()),
         Op::Heads(heads) => visit(Job::Heads(heads)),
         Op::Attention(op) if op.out.is_empty() => Ok(()),
@@ -100,7 +97,7 @@ pub(crate) fn lower<E>(op: &Op, mut visit: impl FnMut(Job<'_>) -> Result<(), E>)
 }
 
 impl CopyJob {
-    /// A job with the dtypes of every copy that `op` can lower to, even if `op` itself is empty.
+    /// A job with the dtypes of every copy that the pass `op` can lower to, even if it is empty.
     pub fn sample(op: &Op) -> Option<Self> {
         let one_block = |view: &Operand| {
             let strides = [0, 0, 0, view.dtype.block_bytes()];
@@ -114,10 +111,11 @@ impl CopyJob {
                 let rows = Operand { shape: [1; 4], ..one_block(rows) };
                 Self::scatter(&one_block(src), &rows, &one_block(dst))
             }
-            Op::Move { src, from, dst, to, in_order, .. } => {
+            Op::Move(op) => {
                 let [from, to] =
-                    [from, to].map(|list| Operand { shape: [1; 4], ..one_block(list) });
-                Self::moves([&one_block(src), &from, &one_block(dst), &to], *in_order)
+                    [&op.from, &op.to].map(|list| Operand { shape: [1; 4], ..one_block(list) });
+                let [src, dst] = [&op.src, &op.dst].map(one_block);
+                Self::moves(&Move { src, from, dst, to, ..*op })
             }
             Op::Heads(_) | Op::Attention(_) => None,
         }
@@ -150,14 +148,20 @@ impl CopyJob {
     }
 
     /// A move is a scatter whose source has an index too.
-    fn moves([src, from, dst, to]: [&Operand; 4], in_order: bool) -> Option<Self> {
+    fn moves(op: &Move) -> Option<Self> {
+        let &Move { ref src, ref from, ref dst, ref to, in_order, .. } = op;
         let ([.., heads, head_size], pairs) = (src.shape, from.shape[3]);
         let shape =
             [if in_order { pairs.min(1) } else { pairs }, src.tokens_an_index(), heads, head_size];
         if shape.contains(&0) {
             return None;
         }
-        let ((src, src_rows), (dst, dst_rows)) = (first_row(src, shape), first_row(dst, shape));
+        // In scratch the walk goes from pair to pair by itself, and the index adds nothing.
+        let side = |own: &Operand, other: &Operand| match own.role {
+            Role::Scratch => (*own, Rows { stride: 0, page_gap: 0, ..other.rows() }),
+            _ => first_row(own, shape),
+        };
+        let ((src, src_rows), (dst, dst_rows)) = (side(src, dst), side(dst, src));
         let job = Self::new(&src, &dst);
         let index = |list: &Operand, rows| {
             let (width, turn_stride) = (job.count / shape[0], list.strides[3]);

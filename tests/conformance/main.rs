@@ -13,6 +13,7 @@ mod conversions;
 mod handles;
 mod judge;
 mod layouts;
+mod lists;
 mod prepared;
 mod presets;
 mod properties;

@@ -114,6 +114,14 @@ fn a_chain_of_pages_in_order() -> Result<()> {
 }
 
 #[test]
+fn a_slide_of_pages() -> Result<()> {
+    counts_like_a_shorter_call(|all, pairs| {
+        let (cache, from, to) = (&all.caches[0], all.list(0, 0, pairs)?, all.list(0, 1, pairs)?);
+        all.device.check(&MoveKv::pages(cache, &from, cache, &to))
+    })
+}
+
+#[test]
 fn a_shift_of_listed_slots() -> Result<()> {
     counts_like_a_shorter_call(|all, slots| {
         let (rows, deltas) = (all.list(0, 0, slots)?, all.list(1, 0, slots)?);

@@ -10,8 +10,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use kvrope::cudarc019::cudarc::driver::{CudaContext, CudaStream, DevicePtr};
 use kvrope::{
-    AppendKv, Backend, Buffer, Cpy, DType, Device, Error, Layout, Rope, RopeMode, RopeTable,
-    Tensor, cuda, cudarc019,
+    AppendKv, Backend, Buffer, Cpy, DType, Device, Error, Layout, MoveKv, Rope, RopeMode,
+    RopeTable, Tensor, cuda, cudarc019,
 };
 
 type Outcome = Result<(), Box<dyn std::error::Error>>;
@@ -93,6 +93,27 @@ fn a_replay_sees_new_positions_and_slots() -> Outcome {
         assert!(decoder.cache.to_vec::<f32>()?.iter().all(|x| *x == 0.0), "capturing ran the call");
         assert_decoded(&decoder.decode(|| graph.launch())?);
     }
+    Ok(())
+}
+
+#[test]
+fn a_captured_slide_reads_before_it_writes_in_every_replay() -> Outcome {
+    const LEN: usize = 4096;
+    let Some(device) = common::open(Backend::Cuda) else { return Ok(()) };
+    let values =
+        |moved: usize| Vec::from_iter((0..LEN * 256).map(|n| ((n / 256 + moved) % LEN) as f32));
+    let cache = device.tensor(&values(0), &[LEN as u64, 2, 128])?;
+    let list = |by| {
+        device.tensor(&Vec::from_iter((0..LEN).map(|n| ((n + by) % LEN) as i32)), &[LEN as u64])
+    };
+    let (from, to, _lock) = (list(1)?, list(0)?, capture_lock());
+    let slide = MoveKv::slots(&cache, &from, &cache, &to);
+    // The kernels are compiled by now, but the capture gets scratch of its own.
+    device.run(&slide)?;
+    // SAFETY: the operands outlive the graph, and the capture only launches.
+    let mut graph = unsafe { cuda::Graph::capture(&device, || device.run(&slide)) }?;
+    (0..3).try_for_each(|_| graph.launch())?;
+    assert!(cache.to_vec::<f32>()? == values(4));
     Ok(())
 }
 

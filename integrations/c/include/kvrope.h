@@ -332,9 +332,12 @@ typedef struct kvrope_hf_config {
     kvrope_rope_mode mode;
     const char* json;
     const char* layer_type;
-    uint64_t seq_len;
+    uint64_t seq_len;           // The most tokens in a sequence, for `dynamic` and `longrope`.
     const char* const* ignore;  // Fields that aren't understood, and that you know to be harmless.
     uint64_t ignore_count;
+    // Whether it asks for the layer with the number `layer`, where only some have RoPE.
+    uint32_t has_layer;
+    uint32_t layer;
 } kvrope_hf_config;
 
 // A rotation on a device, for all its streams. Making or freeing one allocates and waits, so do
@@ -379,21 +382,21 @@ enum {
     KVROPE_OP_CPY = 1,
     // src, dst, region_offset, region_strides, [base]
     KVROPE_OP_SET = 2,
-    // src, rows, dst
+    // src, rows, dst, [by_tokens]
     KVROPE_OP_SET_ROWS = 3,
     // src, positions, rope, dst, [stages], [cos_sin]
     KVROPE_OP_ROPE = 4,
     // src, positions, rope, rows, dst, [stages], [cos_sin]
     KVROPE_OP_ROPE_SET_ROWS = 5,
-    // k, k_cache, rows, [positions, [rope, [cos_sin]]], [q, q_out, [q_copy], [query_prefix]],
-    // [v, v_cache], [k_out], [q_stages], [k_stages], [v_stages], [allow_fewer_rows],
-    // [reserve_slot, reserved_slot]
+    // k, [k_cache, rows, [v, v_cache], [allow_fewer_rows], [reserve_slot, reserved_slot]],
+    // [positions, [rope, [cos_sin]]], [q, q_out, [q_copy], [query_prefix]], [k_out], [q_stages],
+    // [k_stages], [v_stages]
     KVROPE_OP_APPEND_KV = 6,
-    // cache, deltas, rope, [rows], [stages*]
+    // cache, deltas, rope, [rows, [disjoint]], [stages*]
     KVROPE_OP_SHIFT = 7,
     // k_cache, k_out, rows or pages, [v_cache, v_out], [deltas, rope], [k_stages*], [v_stages*]
     KVROPE_OP_READ_KV = 8,
-    // src, dst, (from, to) or (from_pages, to_pages), [in_order]
+    // src, dst, (from, to) or (from_pages, to_pages), [disjoint], [in_order]
     KVROPE_OP_MOVE_KV = 9,
     // q, k_cache, v_cache, out, [rows or pages], [lengths, [window]], [starts], [mask], [sinks],
     // [lse], [scale], [soft_cap], [k_stages*], [v_stages*]
@@ -416,7 +419,7 @@ typedef struct kvrope_op {
     // Where `src` goes in `dst`, in bytes, with a stride for each axis of `src`.
     uint64_t region_offset;
     uint64_t region_strides[KVROPE_MAX_RANK];
-    // Whether the moves behave as if made one after another.
+    // Whether the moves are made one after another. By default every read comes before every write.
     uint64_t in_order;
     // Your own angles: for each position, every pair's cosine and then every pair's sine.
     const kvrope_tensor* cos_sin;
@@ -441,6 +444,11 @@ typedef struct kvrope_op {
     float scale;
     // Unless 0, a score s becomes soft_cap tanh(s / soft_cap).
     float soft_cap;
+    // Whether `src` is [T, H, D], `rows` is [T] and `dst` is [R, H, D], and not of ggml's form.
+    uint32_t by_tokens;
+    // Your promise that no destination of a move is also a source, or that a shift lists no slot
+    // twice. It saves a pass through scratch memory.
+    uint32_t disjoint;
 } kvrope_op;
 
 // Says whether `op` would be accepted. It compiles and launches nothing.

@@ -7,7 +7,7 @@ use kvrope::RopeMode;
 
 use crate::argument::{Growing, array, constant, create, free, read, text};
 use crate::device::{Device, device_at};
-use crate::status::{Result, Status};
+use crate::status::{Failure, Result, Status};
 
 pub type Table = kvrope::RopeTable;
 
@@ -51,6 +51,8 @@ pub struct HfConfig {
     pub seq_len: u64,
     pub ignore: *const *const c_char,
     pub ignore_count: u64,
+    pub has_layer: u32,
+    pub layer: u32,
 }
 
 // SAFETY: it starts with its size, and holds numbers and raw pointers alone.
@@ -116,6 +118,11 @@ impl HfConfig {
         }
         if self.seq_len != 0 {
             config = config.seq_len(self.seq_len);
+        }
+        if self.has_layer != 0 {
+            config = config.layer(self.layer as usize);
+        } else if self.layer != 0 {
+            return Err(Failure::argument("`layer` is set, but `has_layer` is not"));
         }
         // SAFETY: the contract.
         for &field in unsafe { array("ignore", self.ignore, self.ignore_count) }? {

@@ -130,12 +130,18 @@ fn load_slot(member: Member) -> vec2u {
 
 // The address of the slot that a checked `row` names, or `NOWHERE` if that isn't bound.
 fn slot_address(op: u32, window: CacheWindow, row: u32, member: Member) -> u32 {
+#if moves
+    let pair = window.first_pair + (member.token + params.job.first_entry) / params.job.tokens_per_index;
+    let own_row = select(row, pair, window.is_scratch != 0);
+#else
+    let own_row = row;
+#end
 #if by_pages
-    let page_and_entry = vec2u(row, (member.token + params.job.first_entry) % params.job.tokens_per_index);
+    let page_and_entry = vec2u(own_row, (member.token + params.job.first_entry) % params.job.tokens_per_index);
 #elif per_batch
     let page_and_entry = vec2u(member.batch, row);
 #else
-    let page_and_entry = page_and_entry_of(row, window);
+    let page_and_entry = page_and_entry_of(own_row, window);
 #end
     return select(address_in_window(op, window, page_and_entry), NOWHERE, row == NOWHERE);
 }

@@ -9,7 +9,7 @@ use crate::backend::StreamId;
 use crate::conformance::Launch::{Bound, Direct};
 use crate::plan::native::Kernel;
 use crate::{
-    AppendKv, Cpy, DType, Device, Fallback, Result, Rope, RopeMode, Stages, Stream, Tensor,
+    AppendKv, Cpy, DType, Device, Fallback, MoveKv, Result, Rope, RopeMode, Stages, Stream, Tensor,
 };
 
 #[test]
@@ -18,7 +18,8 @@ fn the_suite_reaches_every_variant_and_a_fused_call_is_one_launch() {
     for (recipe, [direct, bound]) in suite_kernels([Direct, Bound]) {
         let name = recipe.name();
         assert_eq!(direct, bound, "{name} falls back to another kernel once it is prepared");
-        let is_fused = ["rope", "append_kv", "shift"].iter().any(|op| name.starts_with(op));
+        let is_fused = ["rope", "append_kv", "shift"].iter().any(|op| name.starts_with(op))
+            && (!name.contains("-listing") || name.contains("-disjoint"));
         assert!(!is_fused || direct.len() <= 1, "{name} takes {} launches", direct.len());
         for kernel in direct {
             let words = kernel.to_string();
@@ -112,6 +113,25 @@ fn a_check_asks_nothing_of_the_driver_and_an_enqueued_write_does_not_wait() -> R
     recorder.events().clear();
     slots.narrow(0, 1, 2)?.enqueue_write(&[5, 6])?;
     assert_eq!(*recorder.events(), [Event::Transfer]);
+    Ok(())
+}
+
+#[test]
+fn a_prepared_move_within_a_cache_only_launches_however_long_its_lists_get() -> Result<()> {
+    let (device, recorder) = Recorder::open();
+    let (cache, slots) =
+        (device.zeros(DType::F16, &[1 << 16, 16, 128])?, device.zeros(DType::I32, &[1 << 16])?);
+    let one = slots.narrow(0, 0, 1)?;
+    let prepared = device.prepare(&MoveKv::slots(&cache, &one, &cache, &one))?;
+    // The whole list takes 256 MiB, which are eight slices.
+    for (list, disjoint, launches) in [(&one, false, 2), (&slots, false, 16), (&slots, true, 1)] {
+        recorder.events().clear();
+        prepared.run(&MoveKv::slots(&cache, list, &cache, list).disjoint(disjoint))?;
+        let events = recorder.events().clone();
+        let is_tuned =
+            |event: &Event| matches!(event, Event::Launch(_, kernel) if !kernel.is_general());
+        assert!(events.len() == launches && events.iter().all(is_tuned), "{events:?}");
+    }
     Ok(())
 }
 

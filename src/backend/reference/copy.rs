@@ -66,21 +66,29 @@ pub(super) fn set_rows(
     }
 }
 
-/// Makes the moves in order, which is also one of the results that independent moves may have.
-pub(super) fn move_rows([src, from, dst, to]: [Accessor<'_>; 4], fault: &AtomicBool) {
-    let [.., heads, width] = src.view.shape;
-    if heads == 0 || width == 0 {
+/// Every read comes before every write, unless the moves are `in_order`.
+pub(super) fn move_rows(
+    [src, from, dst, to]: [Accessor<'_>; 4],
+    in_order: bool,
+    fault: &AtomicBool,
+) {
+    let ([.., heads, width], tokens) = (src.view.shape, src.view.tokens_an_index());
+    if heads == 0 || width == 0 || tokens == 0 {
         return;
     }
-    for pair in 0..from.view.shape[3] {
-        let (from, to) = (from.row([0, 0, 0, pair]), to.row([0, 0, 0, pair]));
-        for token in (0..src.view.tokens_an_index()).filter(|_| from.is_some() && to.is_some()) {
-            let sides = src.locate([0, token], from, fault).zip(dst.locate([0, token], to, fault));
-            let Some(([a, b], [c, d])) = sides else { break };
-            for head in 0..heads {
-                for (column, count) in batches(width) {
-                    dst.write([c, d, head, column], &src.read([a, b, head, column], count));
-                }
+    let pair = |pair| {
+        let (from, to) = from.row([0, 0, 0, pair]).zip(to.row([0, 0, 0, pair]))?;
+        src.locate([0, 0], Some(from), fault).zip(dst.locate([0, 0], Some(to), fault))
+    };
+    let pairs = Vec::from_iter((0..from.view.shape[3]).filter_map(pair));
+    for together in pairs.chunks(if in_order { 1 } else { usize::MAX }) {
+        for (token, head) in (0..tokens).flat_map(|token| (0..heads).map(move |head| (token, head)))
+        {
+            for (column, count) in batches(width) {
+                let at = |[page, entry]: [u64; 2]| [page, entry + token, head, column];
+                let read =
+                    Vec::from_iter(together.iter().map(|&(from, _)| src.read(at(from), count)));
+                together.iter().zip(read).for_each(|(&(_, to), bytes)| dst.write(at(to), &bytes));
             }
         }
     }

@@ -1,5 +1,6 @@
 //! The reference for every operation with a stage. Values stay in f64 until they are encoded.
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::accessor::Accessor;
@@ -39,6 +40,7 @@ pub(super) fn run(op: &Heads, memory: &Memory<'_, '_>, fault: &AtomicBool) -> Re
     let rows = op.rows.as_ref().map(operand).transpose()?;
     let pairs = memory.table.map_or(&[][..], |table| &table.0.pairs);
     let sharers = op.lanes[0].src.tokens_an_index();
+    let mut shifted = HashSet::new();
     for batch in 0..op.batches {
         for index in 0..op.tokens {
             let rows = rows.as_ref().filter(|rows| index / sharers < rows.view.shape[3]);
@@ -52,7 +54,8 @@ pub(super) fn run(op: &Heads, memory: &Memory<'_, '_>, fault: &AtomicBool) -> Re
                 .rotation
                 .as_ref()
                 .map_or(Vec::new(), |rotation| turns(rotation, pairs, at, cos_sin.as_ref(), fault));
-            let is_still = op.shifts && at[0] == 0;
+            // A slot that is listed again is not turned again.
+            let is_still = op.shifts && (at[0] == 0 || row.is_some_and(|row| !shifted.insert(row)));
             let token = Token { batch, index, position: at[0], turns, row, is_still };
             for lane in &lanes {
                 lane.run(&token, fault);

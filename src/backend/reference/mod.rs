@@ -13,7 +13,7 @@ pub(crate) use accessor::gather;
 use super::host::{Executor, HostBytes};
 use crate::Backend;
 use crate::error::Result;
-use crate::op::{Call, Op};
+use crate::op::{Call, Move, Op};
 
 pub(crate) struct Reference;
 
@@ -39,11 +39,11 @@ impl Executor for Reference {
             Op::SetRows { src, rows, dst } => {
                 copy::set_rows(&operand(src)?, &operand(rows)?, &operand(dst)?, row_fault);
             }
-            Op::Move { src, from, dst, to, scales, .. } => {
+            Op::Move(Move { src, from, dst, to, scales, in_order, .. }) => {
                 let scales = scales.as_ref().map(|[src, dst]| (src, dst));
                 for (src, dst) in [(src, dst)].into_iter().chain(scales) {
                     let operands = [operand(src)?, operand(from)?, operand(dst)?, operand(to)?];
-                    copy::move_rows(operands, row_fault);
+                    copy::move_rows(operands, *in_order, row_fault);
                 }
             }
             Op::Heads(op) => heads::run(op, &call.memory, row_fault)?,

@@ -7,7 +7,7 @@ use super::launch::{
 };
 use super::{Kernel, Launch, Target, below_limit};
 use crate::error::Result;
-use crate::op::{Boost, CosSin, Heads, Lane, Operand};
+use crate::op::{CosSin, Heads, Lane, Operand, PositionScale};
 use crate::plan::Divisor;
 
 /// Enough that every lane fills whole groups, and few enough that all lanes run side by side.
@@ -132,7 +132,7 @@ fn fill_lane_extras(extras: &mut LaneExtras, lane: &Lane) -> Result<()> {
     if let Some(bias) = &lane.bias {
         (extras.bias, extras.bias_stride) = (bias.address, bias.strides[3]);
     }
-    if let Some(Boost { beta, period, shift }) = lane.boost {
+    if let Some(PositionScale { beta, period, shift }) = lane.boost {
         (extras.beta, extras.period, extras.shift) = (beta, period, shift);
     }
     let sides = [Some(&lane.src), lane.out.as_ref(), lane.cache.as_ref()];

@@ -11,6 +11,8 @@ mod seating;
 pub(crate) mod source;
 mod transpose;
 
+use std::collections::HashSet;
+
 pub(crate) use launch::{Kernel, Launch};
 
 use super::{CopyJob, Divisor, Job, lower};
@@ -95,14 +97,16 @@ pub(crate) fn plan(
 /// The kernels to compile for `op`, so that [`plan`] serves any op with its signature.
 pub(crate) fn reachable(op: &Op, target: &Target) -> Vec<Kernel> {
     let mut kernels = Vec::new();
-    if let Op::Heads(op) = op {
-        kernels.extend(heads::kernels(op, target));
+    for pass in op.passes() {
+        if let Op::Heads(op) = &pass {
+            kernels.extend(heads::kernels(op, target));
+        }
+        if let Some(job) = CopyJob::sample(&pass) {
+            kernels.extend(copy::kernels(&job, target).chain(transpose::kernels(&job)));
+        }
     }
-    if let Some(job) = CopyJob::sample(op) {
-        kernels.extend(copy::kernels(&job, target).chain(transpose::kernels(&job)));
-    }
-    kernels.extend(op.move_of_scales().iter().flat_map(|op| reachable(op, target)));
-    kernels.dedup();
+    let mut seen = HashSet::new();
+    kernels.retain(|kernel| seen.insert(*kernel));
     kernels
 }
 

@@ -42,7 +42,6 @@ pub(crate) struct Kernel {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[expect(clippy::large_enum_variant, reason = "a kernel is several times as large anyway")]
 pub(crate) enum Family {
     Copy {
         verbatim: bool,

@@ -46,7 +46,7 @@ shader_structs! {
         lead: u32,
     } + 0
 
-    struct CacheWindow { start: [u32; 2], size: [u32; 2], page_size: u32, limit: u32 } + 2
+    struct CacheWindow { start: [u32; 2], size: [u32; 2], page_size: u32, limit: u32, is_scratch: u32, first_pair: u32 } + 0
 
     struct QuantiserParams { scale: f32, range: f32, least_peak: f32, least_scale: f32 } + 0
 

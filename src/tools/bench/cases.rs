@@ -196,6 +196,7 @@ impl Builder<'_> {
             self.view(side, "kv_cache", cache);
             self.shared(&format!("{list}{unit}"), list, DType::I64, &[count])?;
         }
+        self.case.disjoint = !self.is(Variant::Staged);
         Ok(())
     }
 

@@ -149,7 +149,8 @@ fn reads_and_moves() -> Vec<Workload> {
     list.push(large(Op::ReadKv, Q8_0, F16).with(Variant::HadamardDeltas));
     for dtype in [F16, Q8_0, Q4_0] {
         let moves = large(Op::MoveKv, dtype, dtype);
-        list.extend([Variant::Slots, Variant::Pages].map(|unit| moves.clone().with(unit)));
+        let kinds = [Variant::Slots, Variant::Staged, Variant::Pages];
+        list.extend(kinds.map(|kind| moves.clone().with(kind)));
     }
     list.into_iter().flat_map(|large| [large.sizes().last(), Some(large)]).flatten().collect()
 }

@@ -14,7 +14,7 @@ impl Workload {
         let layers = Layers::new(&cpu, self)?;
         let mut distinct = Vec::new();
         for call in layers.calls(&layers.placeholders())? {
-            for source in sources(&call.call(), backend)? {
+            for source in cpu.with_planned_scratch(&call.call(), |call| sources(call, backend))? {
                 if !distinct.contains(&source) {
                     distinct.push(source);
                 }

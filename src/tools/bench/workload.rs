@@ -78,9 +78,11 @@ pub(super) enum Variant {
     Latent,
     /// `read_kv` unmixes every head whole, and turns K by deltas.
     HadamardDeltas,
-    /// `move_kv` lists slots.
+    /// `move_kv` lists slots, and promises that no destination is a source.
     Slots,
-    /// `move_kv` lists pages, or attention finds its entries in shuffled ones.
+    /// `move_kv` lists slots with no such promise, and so goes through scratch memory.
+    Staged,
+    /// `move_kv` lists pages with that promise, or attention finds its entries in shuffled ones.
     Pages,
     /// K and V alone, with the caches in this preset's pages.
     Preset(Preset),
@@ -120,6 +122,7 @@ impl fmt::Display for Variant {
             Self::Latent => "latent",
             Self::HadamardDeltas => "hadamard-deltas",
             Self::Slots => "slots",
+            Self::Staged => "staged",
             Self::Pages => "pages",
             Self::Preset(preset) => return write!(f, "preset-{preset}"),
             Self::StaticScales => "static-scales",

@@ -1,6 +1,6 @@
 //! A case as the library's own operation.
 
-use super::case::{Named, with};
+use super::case::Named;
 use super::coding::{DYNAMIC, STATIC};
 use super::{AttentionSpec, Case, OpName, PositionScale, StageSpec};
 use crate::{
@@ -47,17 +47,18 @@ impl Case {
     ) -> Stages<'t, 'static> {
         let StageSpec { layer_norm, norm_weight_offset, norm_after_rope, scale_by_position } =
             self.stages.get(lane).cloned().unwrap_or_default();
-        let norm = if layer_norm == Some(true) { Stages::layer_norm } else { Stages::norm };
-        let mut stages = with(Stages::new(), self.norm_eps.get(lane).map(|&e| e as f32), norm);
-        stages = with(stages, tensors.get(&format!("{lane}_norm")), Stages::norm_weight);
-        stages = with(stages, tensors.get(&format!("{lane}_norm_bias")), Stages::norm_bias);
-        stages = with(stages, norm_weight_offset.map(|c| c as f32), Stages::norm_weight_offset);
-        stages = with(stages, norm_after_rope, Stages::norm_after_rope);
-        stages =
-            with(stages, scale_by_position, |stages, PositionScale { beta, period, shift }| {
-                stages.scale_by_position(beta as f32, period, shift)
-            });
-        with(stages, self.hadamard.get(lane).copied(), Stages::hadamard)
+        Stages {
+            norm: self.norm_eps.get(lane).map(|&eps| eps as f32),
+            layer_norm: layer_norm == Some(true),
+            norm_weight: tensors.get(&format!("{lane}_norm")),
+            norm_weight_offset: norm_weight_offset.map(|offset| offset as f32),
+            norm_bias: tensors.get(&format!("{lane}_norm_bias")),
+            norm_after_rope: norm_after_rope == Some(true),
+            position_scale: scale_by_position.map(|PositionScale { beta, period, shift }| {
+                crate::PositionScale { beta: beta as f32, period, shift }
+            }),
+            hadamard: self.hadamard.get(lane).copied(),
+        }
     }
 
     /// Hands `caller` the operation on these buffers. It fails if a view is refused.
@@ -71,66 +72,89 @@ impl Case {
         for name in self.tensors.keys() {
             tensors.insert(name.clone(), self.tensor(name, buffers)?);
         }
+        // With sections, a case's `[A, T]` means axes even in a batch of that size.
+        let batches =
+            ["src", "k"].iter().find_map(|name| Some(tensors.get(*name)?.layout().sizes[0]));
+        if let Some(positions) = tensors.get_mut("positions")
+            && let [1, 1, axes @ (3 | 4), tokens] = positions.layout().sizes
+            && rope.is_some_and(|table| table.0.pairing.has_axes)
+            && positions.shape().len() != 3
+            && batches == Some(axes)
+        {
+            *positions = positions.reshape(&[axes, 1, tokens])?;
+        }
+        let hadamard = |lane: &str| self.hadamard.get(lane).copied();
         let (t, optional) = (|name: &str| &tensors[name], |name: &str| tensors.get(name));
         let (stages, cos_sin) = (|lane| self.stages_of(lane, &tensors), optional("cos_sin"));
         Ok(match (self.op, rope, &self.region) {
             (OpName::Cpy, ..) => {
-                let op = Cpy::new(t("src"), t("dst"));
-                caller.call(&self.hadamard.get("src").map_or(op, |&n| op.hadamard(n)))
+                caller.call(&Cpy { src: t("src"), dst: t("dst"), hadamard: hadamard("src") })
             }
-            (OpName::Set, _, Some(region)) => {
-                let op = Set::new(t("src"), t("dst"), region.offset, &region.strides);
-                caller.call(&optional("base").map_or(op, |base| op.base(base)))
-            }
-            (OpName::SetRows, ..) => caller.call(&SetRows::new(t("src"), t("rows"), t("dst"))),
-            (OpName::Rope, Some(rope), _) => {
-                let op = ApplyRope::new(t("src"), t("positions"), t("dst"), rope);
-                caller.call(&with(op, cos_sin, ApplyRope::cos_sin).stages(stages("src")))
-            }
-            (OpName::RopeSetRows, Some(rope), _) => {
-                let op = RopeSetRows::new(t("src"), t("positions"), t("rows"), t("dst"), rope);
-                caller.call(&with(op, cos_sin, RopeSetRows::cos_sin).stages(stages("src")))
-            }
-            (OpName::AppendKv, ..) => {
-                let mut op = AppendKv::new(t("k"), t("k_cache"), t("rows"))
-                    .query_stages(stages("q"))
-                    .key_stages(stages("k"))
-                    .value_stages(stages("v"))
-                    .allow_fewer_rows(self.allow_fewer_rows);
-                op = match rope {
-                    Some(rope) => op.rope(t("positions"), rope),
-                    None => with(op, optional("positions"), AppendKv::positions),
-                };
-                op = with(op, cos_sin, AppendKv::cos_sin);
-                op = with(op, optional("q_copy"), AppendKv::queries_copy);
-                op = with(op, self.query_prefix, AppendKv::query_prefix);
-                op = with(op, self.reserved_slot, AppendKv::reserved_slot);
-                op = optional("q").map_or(op, |q| op.queries(q, t("q_out")));
-                op = optional("v").map_or(op, |v| op.values(v, t("v_cache")));
-                caller.call(&optional("k_out").map_or(op, |k_out| op.keys_out(k_out)))
-            }
-            (OpName::Shift, Some(rope), _) => {
-                let mut op = Shift::new(t("cache"), t("deltas"), rope);
-                op = optional("rows").map_or(op, |rows| op.rows(rows));
-                caller.call(&self.hadamard.get("cache").map_or(op, |&n| op.hadamard(n)))
-            }
-            (OpName::ReadKv, ..) => {
-                let mut op = match optional("pages") {
-                    Some(pages) => ReadKv::by_pages(t("k_cache"), pages, t("k_out")),
-                    None => ReadKv::by_rows(t("k_cache"), t("rows"), t("k_out")),
-                };
-                op = rope.map_or(op, |rope| op.rope(t("deltas"), rope));
-                op = optional("v_cache").map_or(op, |v_cache| op.values(v_cache, t("v_out")));
-                op = self.hadamard.get("k").map_or(op, |&n| op.key_hadamard(n));
-                caller.call(&self.hadamard.get("v").map_or(op, |&n| op.value_hadamard(n)))
-            }
-            (OpName::MoveKv, ..) => {
-                let op = match optional("from_pages") {
-                    Some(from) => MoveKv::pages(t("src"), from, t("dst"), t("to_pages")),
-                    None => MoveKv::slots(t("src"), t("from"), t("dst"), t("to")),
-                };
-                caller.call(&op.in_order(self.in_order))
-            }
+            (OpName::Set, _, Some(region)) => caller.call(&Set {
+                base: optional("base"),
+                ..Set::new(t("src"), t("dst"), region.offset, &region.strides)
+            }),
+            (OpName::SetRows, ..) => caller.call(&SetRows {
+                by_tokens: self.scatters_tokens(),
+                ..SetRows::new(t("src"), t("rows"), t("dst"))
+            }),
+            (OpName::Rope, Some(rope), _) => caller.call(&ApplyRope {
+                cos_sin,
+                stages: stages("src"),
+                ..ApplyRope::new(t("src"), t("positions"), t("dst"), rope)
+            }),
+            (OpName::RopeSetRows, Some(rope), _) => caller.call(&RopeSetRows {
+                cos_sin,
+                stages: stages("src"),
+                ..RopeSetRows::new(t("src"), t("positions"), t("rows"), t("dst"), rope)
+            }),
+            (OpName::AppendKv, ..) => caller.call(&AppendKv {
+                k_cache: optional("k_cache"),
+                rows: optional("rows"),
+                k_out: optional("k_out"),
+                v: optional("v"),
+                v_cache: optional("v_cache"),
+                q: optional("q"),
+                q_out: optional("q_out"),
+                q_copy: optional("q_copy"),
+                query_prefix: self.query_prefix.unwrap_or(0),
+                positions: optional("positions"),
+                rope,
+                cos_sin,
+                query_stages: stages("q"),
+                key_stages: stages("k"),
+                value_stages: stages("v"),
+                allow_fewer_rows: self.allow_fewer_rows,
+                reserved_slot: self.reserved_slot,
+                ..AppendKv::uncached(t("k"))
+            }),
+            (OpName::Shift, Some(rope), _) => caller.call(&Shift {
+                rows: optional("rows"),
+                disjoint: self.disjoint,
+                hadamard: hadamard("cache"),
+                ..Shift::new(t("cache"), t("deltas"), rope)
+            }),
+            (OpName::ReadKv, ..) => caller.call(&ReadKv {
+                k_cache: t("k_cache"),
+                indices: optional("pages").unwrap_or_else(|| t("rows")),
+                by_pages: optional("pages").is_some(),
+                k_out: t("k_out"),
+                v_cache: optional("v_cache"),
+                v_out: optional("v_out"),
+                deltas: optional("deltas"),
+                rope,
+                key_hadamard: hadamard("k"),
+                value_hadamard: hadamard("v"),
+            }),
+            (OpName::MoveKv, ..) => caller.call(&MoveKv {
+                src: t("src"),
+                from: optional("from_pages").unwrap_or_else(|| t("from")),
+                dst: t("dst"),
+                to: optional("to_pages").unwrap_or_else(|| t("to")),
+                by_pages: optional("from_pages").is_some(),
+                disjoint: self.disjoint,
+                in_order: self.in_order,
+            }),
             (OpName::Attend, ..) => {
                 let AttentionSpec { scale, soft_cap, window } =
                     self.attention.clone().unwrap_or_default();
@@ -145,8 +169,8 @@ impl Case {
                     window,
                     scale: scale.map(|scale| scale as f32),
                     soft_cap: soft_cap.map(|cap| cap as f32),
-                    key_hadamard: self.hadamard.get("k").copied(),
-                    value_hadamard: self.hadamard.get("v").copied(),
+                    key_hadamard: hadamard("k"),
+                    value_hadamard: hadamard("v"),
                     ..Attend::new(t("q"), t("k_cache"), t("v_cache"), t("out"))
                 })
             }

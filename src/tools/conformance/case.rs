@@ -31,6 +31,8 @@ pub struct Case {
     pub rope: Option<RopeSpec>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub in_order: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub disjoint: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub query_prefix: Option<u32>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -56,6 +58,7 @@ impl Case {
             stages: Named::new(),
             rope: None,
             in_order: false,
+            disjoint: false,
             query_prefix: None,
             allow_fewer_rows: false,
             reserved_slot: None,

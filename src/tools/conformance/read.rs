@@ -74,8 +74,9 @@ fn operands(op: OpName) -> (Names, &'static [Names]) {
         OpName::Rope => (&["src", "positions", "dst"], ROTATING),
         OpName::RopeSetRows => (&["src", "positions", "rows", "dst"], ROTATING),
         OpName::AppendKv => (
-            &["k", "k_cache", "rows"],
+            &["k"],
             &[
+                &["k_cache", "rows"],
                 &["q", "q_out"],
                 &["v", "v_cache"],
                 &["q_copy"],

@@ -163,7 +163,7 @@ impl Case {
     }
 
     /// Whether a `set_rows` takes `[T, H, D]` into `[R, H, D]`, since its usual form doesn't fit.
-    fn scatters_tokens(&self) -> bool {
+    pub(super) fn scatters_tokens(&self) -> bool {
         let [src, rows, dst] = ["src", "rows", "dst"].map(|name| self.tensors[name].sizes());
         rows[3] != src[2] || dst[1] != src[1]
     }

@@ -86,6 +86,8 @@ fields! {
     window: u64,
     scale: f32,
     soft_cap: f32,
+    by_tokens: u32,
+    disjoint: u32,
 }
 
 // SAFETY: it starts with its size, and holds numbers and raw pointers alone.
@@ -117,9 +119,13 @@ pub(super) struct Field<'d, T> {
     device: &'d Device,
 }
 
-impl<'d, T: Copy> Field<'d, T> {
+impl<'d, T: Copy + Default + PartialEq> Field<'d, T> {
     pub fn value(&self) -> T {
         self.value
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.value != T::default()
     }
 
     /// A field of the struct that this one points to.
@@ -138,14 +144,6 @@ pub(super) trait Pointer: Sized {
 
     fn optional(self) -> Result<Option<Self::Target>> {
         if self.is_null() { Ok(None) } else { self.required().map(Some) }
-    }
-
-    /// Both fields, or neither.
-    fn and<P: Pointer>(self, other: P) -> Result<Option<(Self::Target, P::Target)>> {
-        if self.is_null() && other.is_null() {
-            return Ok(None);
-        }
-        Ok(Some((self.required()?, other.required()?)))
     }
 }
 

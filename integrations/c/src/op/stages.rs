@@ -2,8 +2,10 @@
 
 use std::mem::offset_of;
 
+use kvrope::PositionScale;
+
 use super::fields::{Field, Pointer, stray};
-use crate::argument::{Growing, With, nonzero, read};
+use crate::argument::{Growing, nonzero, read};
 use crate::status::{Failure, Result};
 use crate::tensor::{Tensor, View};
 
@@ -30,9 +32,10 @@ unsafe impl Growing for Stages {
 }
 
 impl Stages {
-    /// The arguments of [`kvrope::Stages::scale_by_position`], if any of them is set.
-    fn position_scale(&self) -> Option<(f32, u32, u32)> {
-        nonzero((self.position_beta, self.position_period, self.position_shift))
+    /// It is there if any of its numbers is set.
+    fn position_scale(&self) -> Option<PositionScale> {
+        let numbers = nonzero((self.position_beta, self.position_period, self.position_shift));
+        numbers.map(|(beta, period, shift)| PositionScale { beta, period, shift })
     }
 
     /// The first field that is set, of those that belong to a norm.
@@ -56,19 +59,16 @@ pub(super) struct Lane {
 
 impl Lane {
     pub fn stages(&self) -> kvrope::Stages<'_, 'static> {
-        use kvrope::Stages;
-        let given = &self.given;
-        let norm = if given.layer_norm == 0 { Stages::norm } else { Stages::layer_norm };
-        Stages::new()
-            .with((given.norm != 0).then_some(given.eps), norm)
-            .with(self.weight.as_ref(), Stages::norm_weight)
-            .with(self.bias.as_ref(), Stages::norm_bias)
-            .with(nonzero(given.norm_weight_offset), Stages::norm_weight_offset)
-            .norm_after_rope(given.norm_after_rope != 0)
-            .with(given.position_scale(), |stages, (beta, period, shift)| {
-                stages.scale_by_position(beta, period, shift)
-            })
-            .with(nonzero(given.hadamard), Stages::hadamard)
+        let (given, mut stages) = (&self.given, kvrope::Stages::new());
+        stages.norm = (given.norm != 0).then_some(given.eps);
+        stages.layer_norm = given.layer_norm != 0;
+        stages.norm_weight = self.weight.as_ref();
+        stages.norm_weight_offset = nonzero(given.norm_weight_offset);
+        stages.norm_bias = self.bias.as_ref();
+        stages.norm_after_rope = given.norm_after_rope != 0;
+        stages.position_scale = given.position_scale();
+        stages.hadamard = nonzero(given.hadamard);
+        stages
     }
 }
 

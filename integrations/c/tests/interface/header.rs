@@ -117,7 +117,7 @@ fn layouts() -> Vec<String> {
             attn_factor beta_fast beta_slow freq_factors freq_factor_count frequencies
             frequency_count axes axis_count
         }
-        HfConfig { size mode json layer_type seq_len ignore ignore_count }
+        HfConfig { size mode json layer_type seq_len ignore ignore_count has_layer layer }
         Stages {
             size norm eps hadamard norm_weight norm_bias layer_norm norm_after_rope
             norm_weight_offset position_beta position_period position_shift
@@ -126,7 +126,7 @@ fn layouts() -> Vec<String> {
             size kind src dst base cache q q_out k k_out k_cache v v_out v_cache positions deltas
             rows pages from to from_pages to_pages rope stages q_stages k_stages v_stages
             region_offset region_strides in_order cos_sin q_copy query_prefix allow_fewer_rows
-            reserve_slot reserved_slot out lse lengths starts mask sinks window scale soft_cap
+            reserve_slot reserved_slot out lse lengths starts mask sinks window scale soft_cap by_tokens disjoint
         }
     }
 }

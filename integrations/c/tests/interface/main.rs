@@ -9,4 +9,3 @@ mod operations;
 mod refusals;
 mod scales;
 mod scene;
-mod versions;

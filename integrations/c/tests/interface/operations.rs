@@ -37,6 +37,9 @@ fn copies() {
 
     let (rows, dst) = (scene.indices(&[3, 1]), scene.zeros(Q8_0, &[4, 32]));
     scene.agree(&SetRows::new(&src.rust, &rows.rust, &dst.rust), op!(SetRows(src, rows, dst)));
+    let (src, dst) = (scene.floats(&[2, 2, 32]), scene.zeros(F16, &[4, 2, 32]));
+    let tokens = SetRows::tokens(&src.rust, &rows.rust, &dst.rust);
+    scene.agree(&tokens, op!(SetRows(src, rows, dst), by_tokens: 1));
 }
 
 #[test]
@@ -179,6 +182,7 @@ fn a_caches_life() {
     let (from_pages, to_pages) = (pages, scene.indices(&[2]));
     let moves = MoveKv::pages(&src.rust, &from_pages.rust, &dst.rust, &to_pages.rust);
     scene.agree(&moves, op!(MoveKv(src, dst, from_pages, to_pages)));
+    scene.agree(&moves.disjoint(true), op!(MoveKv(src, dst, from_pages, to_pages), disjoint: 1));
 }
 
 #[test]

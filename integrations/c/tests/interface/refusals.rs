@@ -102,7 +102,7 @@ fn a_wrong_operation_is_named_and_writes_nothing() {
     let append = op!(AppendKv(rows), k: &src.c, k_cache: &dst.c);
     wrong(run(Op { reserved_slot: 3, ..append }), "`reserved_slot` is set");
     wrong(run(Op { dst: (&raw const dst.c).wrapping_byte_add(1), ..cpy }), "`dst` is misaligned");
-    wrong(run(Op { q: &src.c, ..append }), "`q_out` is null");
+    refused(run(Op { q: &src.c, ..append }), ErrorCode::Missing as Status, "`q` needs `q_out`");
     let read = op!(ReadKv(rows), pages: &rows.c, k_cache: &src.c, k_out: &dst.c);
     wrong(run(read), "`rows` is set");
     wrong(with_dst(Tensor { size: 8, ..dst.c }), "`dst` has the size 8");
@@ -149,6 +149,21 @@ fn a_wrong_device_call_leaves_its_output_alone() {
         refused(kvrope_device_open(cpu, 1, &mut out), ErrorCode::Unavailable as Status, "cpu");
     }
     assert!(out.is_null());
+}
+
+#[test]
+fn a_config_asks_for_the_length_and_the_layer() {
+    let json = cr#"{"model_type": "smollm3", "head_dim": 8, "rope_scaling": {"type": "dynamic", "factor": 2}}"#;
+    let (scene, mut table) = (Scene::new(), null_mut());
+    let mut make =
+        |config| unsafe { kvrope_table_from_hf_config(scene.device.c, &config, &mut table) };
+    let (bare, code) = (sized!(HfConfig { json: json.as_ptr() }), ErrorCode::Config as Status);
+    refused(make(bare), code, "seq_len");
+    let long = HfConfig { seq_len: 1 << 20, ..bare };
+    refused(make(long), code, "only some layers");
+    refused(make(HfConfig { has_layer: 1, layer: 3, ..long }), code, "no RoPE");
+    succeeds(make(HfConfig { has_layer: 1, ..long }));
+    unsafe { kvrope_table_free(table) };
 }
 
 #[test]

@@ -10,7 +10,7 @@ use crate::backend::cpu::kernels::{Kernels, Norm, Scaling, Sink, Source};
 use crate::backend::cpu::runs::{Runs, convert_columns};
 use crate::backend::cpu::side::{Side, View};
 use crate::backend::cpu::tile::{Input, Output, Size, TILE, Tile};
-use crate::op::{self, Boost, Memory, NormStyle, Operand};
+use crate::op::{self, Memory, NormStyle, Operand, PositionScale};
 use crate::rope::Pairing;
 
 pub(super) struct Lane<'a> {
@@ -26,7 +26,7 @@ pub(super) struct Lane<'a> {
     weight: Option<Input<'a>>,
     bias: Option<Input<'a>>,
     pairing: Option<Pairing>,
-    boost: Option<Boost>,
+    boost: Option<PositionScale>,
     hadamard: Option<u32>,
 }
 

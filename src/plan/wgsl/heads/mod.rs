@@ -17,7 +17,7 @@ use super::{
     PerOperand, ROWS, SOURCE_ROWS, SRC, Table,
 };
 use crate::Quantiser;
-use crate::op::{Boost, Operand};
+use crate::op::{Operand, PositionScale, Role};
 use crate::rope::Pairing;
 use shape::Fit;
 
@@ -156,7 +156,9 @@ impl HeadsPiece {
             size: [cache.shape[0] as u32, cache.shape[1] as u32],
             page_size: (window.page_size as u32).max(1),
             limit: window.limit as u32,
-            ..Default::default()
+            is_scratch: (cache.role == Role::Scratch).into(),
+            first_pair: (self.tokens.start / self.tokens_per_index) as u32,
+            padding: [],
         }
     }
 
@@ -174,8 +176,8 @@ impl HeadsPiece {
         let teams_per_token = (heads * parts).div_ceil(team.heads.into());
         let teams = self.batches * teams_per_token;
         let eps = lane.stages.norm.unwrap_or(0.0);
-        let Boost { beta, period, shift } =
-            lane.stages.boost.unwrap_or(Boost { beta: 0.0, period: 1, shift: 0 });
+        let PositionScale { beta, period, shift } =
+            lane.stages.boost.unwrap_or(PositionScale { beta: 0.0, period: 1, shift: 0 });
         let params = LaneParams {
             teams: (teams * self.token_count().min(self.at_once())) as u32,
             teams_per_token: teams_per_token as u32,
@@ -257,6 +259,8 @@ impl Piece for HeadsPiece {
         };
         let is_small = self.elements() < limits.deep_elements;
         table_suits
+            // A staged shift has a pass that only reads.
+            && shape.shifts == self.shifts
             && (shape.has_sections || !self.has_sections())
             && !(shape.is_deep && is_small)
             // The lanes of a large piece could each suit a faster kernel.

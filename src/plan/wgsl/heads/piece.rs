@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use crate::error::Result;
-use crate::op::{Addressing, Heads, Lane, Op, Operand, Rotation};
+use crate::op::{Addressing, Heads, Lane, Move, Op, Operand, Role, Rotation};
 use crate::plan::wgsl::{
     COS_SIN, LANES, LaneOperands, OPERANDS, POSITIONS, PerOperand, ROWS, SOURCE_ROWS, check_rows,
 };
@@ -62,21 +62,26 @@ pub(super) struct Window {
 impl HeadsPiece {
     /// Gives the passes of `op`, which has none if the copy families run it.
     pub fn of(op: &Op) -> Result<Vec<Self>> {
-        match *op {
-            Op::Heads(ref heads) => Ok(vec![Self::new(heads, None)?]),
-            Op::Move { src, from, dst, to, in_order, scales } => {
-                let tokens = from.shape[3].saturating_mul(src.tokens_an_index());
-                let pass = |[src, dst]: [Operand; 2]| {
-                    let heads =
-                        Heads { batches: 1, tokens, rows: Some(to), ..Heads::of(moving(src, dst)) };
-                    Ok(Self { in_order, ..Self::new(&heads, Some(from))? })
-                };
-                [[src, dst]].into_iter().chain(scales).map(pass).collect()
-            }
-            Op::Cpy { .. } | Op::Set { .. } | Op::SetRows { .. } | Op::Attention(_) => {
-                Ok(Vec::new())
+        let piece = |pass: Op| match pass {
+            Op::Heads(heads) => Some(Self::new(&heads, None)),
+            Op::Move(op) => Some(Self::of_move(&op)),
+            Op::Cpy { .. } | Op::Set { .. } | Op::SetRows { .. } | Op::Attention(_) => None,
+        };
+        op.passes().into_iter().filter_map(piece).collect()
+    }
+
+    fn of_move(&Move { src, from, dst, to, in_order, .. }: &Move) -> Result<Self> {
+        let tokens = from.shape[3].saturating_mul(src.tokens_an_index());
+        let heads = Heads { batches: 1, tokens, rows: Some(to), ..Heads::of(moving(src, dst)) };
+        let mut piece = Self { in_order, ..Self::new(&heads, Some(from))? };
+        // The list of a side in scratch is checked against the cache.
+        let LaneOperands { src: source, cache, .. } = LaneOperands::of(0);
+        for (op, own, other) in [(source, src, dst), (cache, dst, src)] {
+            if let Some(window) = piece.windows[op].as_mut().filter(|_| own.role == Role::Scratch) {
+                window.limit = other.rows().count;
             }
         }
+        Ok(piece)
     }
 
     /// An indexed source takes the call's `rows`, unless it has `source_rows` of its own.

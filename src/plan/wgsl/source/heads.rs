@@ -5,8 +5,8 @@ use super::template::Scope;
 use super::{fragment, with_operand};
 use crate::op::Addressing;
 use crate::plan::wgsl::{
-    Access, COS_SIN, HeadsShape, Kernel, LANES, LaneOperands, LaneShape, POSITIONS, ROWS, STRIP,
-    TABLE_BINDING, Table,
+    Access, COS_SIN, HeadsShape, Kernel, LANES, LaneOperands, LaneShape, POSITIONS, ROWS,
+    SOURCE_ROWS, STRIP, TABLE_BINDING, Table,
 };
 
 /// More than this don't fit in registers both as they were loaded and as values.
@@ -26,6 +26,7 @@ pub(super) fn join(scope: &Scope, kernel: &Kernel, shape: &HeadsShape, out: &mut
         .with("has_sections", shape.has_sections)
         .with("has_cos_sin", kernel.accesses[COS_SIN].is_some())
         .with("shifts", shape.shifts)
+        .with("moves", kernel.accesses[SOURCE_ROWS].is_some())
         .with("in_order", shape.in_order);
     scope.expand(fragment!("access/slots"), out);
     scope.expand(fragment!("families/heads/heads"), out);

@@ -8,7 +8,7 @@ use proptest::test_runner::Config as ProptestConfig;
 use super::replay::Replay;
 use super::trips::Trips;
 use crate::DType::{self, *};
-use crate::op::{Op, Validate};
+use crate::op::{Move, Op, Role, Validate};
 use crate::plan::wgsl::{Limits, kernels_to_prepare, plan, plan_counted};
 use crate::*;
 
@@ -31,6 +31,7 @@ impl Maker {
             uniform_bytes: 1 << 14,
             groups_per_axis: rng.choice([2, 7, 65_535, 65_535]).unwrap(),
             deep_elements: 1 << rng.u32(6..14),
+            ..Limits::WEBGPU
         };
         Self { rng, arena: device.placeholder(1 << 40), device, end: 0, limits }
     }
@@ -119,11 +120,16 @@ impl Maker {
 
     /// Plans `op` directly, prepared, and counted, and compares each with what it should do.
     fn check<'m>(&mut self, op: &impl Validate<'m>) {
-        let (call, limits) = (op.validate(&self.device).unwrap(), self.limits);
+        let (mut call, limits) = (op.validate(&self.device).unwrap(), self.limits);
+        // It lies past the arena, so that no other tensor has its addresses.
+        let scratch =
+            self.device.placeholder_for(Layout::strided(U8, &[1 << 30], &[1], 1 << 40).unwrap());
+        call.op.place_scratch(scratch.address());
+        call.memory.tensors[Role::Scratch as usize] = Some(&scratch);
         let compare = |op: &Op, found: Trips| {
             let expected = Trips::of(op);
             assert!(found.sorted() == expected.sorted(), "{op:#?} on {limits:?}");
-            let in_order = matches!(op, Op::Move { in_order: true, .. });
+            let in_order = matches!(op, Op::Move(Move { in_order: true, .. }));
             assert!(!in_order || found.origins() == expected.origins(), "{op:#?} on {limits:?}");
         };
         let prepared = self.rng.bool().then(|| kernels_to_prepare(&call, &limits).unwrap());

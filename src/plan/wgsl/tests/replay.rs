@@ -164,6 +164,8 @@ impl<'a> Replay<'a> {
             let index =
                 self.resolve(index, address(index, [0, 0, batch, entry / job.tokens_per_index]), 0);
             let row = index_at(index, window.limit.into())? as u32;
+            let pair = window.first_pair + entry / job.tokens_per_index;
+            let row = if window.is_scratch != 0 { pair } else { row };
             let place = match shape.addressing {
                 Addressing::Pages => [row, entry % job.tokens_per_index],
                 Addressing::Rows { .. } => [batch, row],

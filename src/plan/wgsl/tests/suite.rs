@@ -77,7 +77,7 @@ impl Engine for DryRun {
             let dispatches = wgsl::plan(call, &Limits::WEBGPU, kernels).unwrap();
             dispatches.into_iter().map(|dispatch| dispatch.kernel).collect()
         });
-        let passes = 1 + usize::from(call.op.move_of_scales().is_some());
+        let passes = call.op.passes().len();
         *self.planned.lock().unwrap() = Some(Planned { direct, prepared, bound, passes });
         Ok(())
     }

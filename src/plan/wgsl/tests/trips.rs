@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::DType;
-use crate::op::{Addressing, CosSin, Heads, Op, Operand};
+use crate::op::{Addressing, CosSin, Heads, Move, Op, Operand, Role};
 
 /// One element on its way, or one byte where no conversion happens. Addresses are of whole blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,12 +73,17 @@ impl Trips {
 
     pub fn of(op: &Op) -> Self {
         let mut trips = Self::default();
+        op.passes().iter().for_each(|pass| trips.add_pass(pass));
+        trips
+    }
+
+    fn add_pass(&mut self, op: &Op) {
         match op {
             Op::Cpy { src, dst } | Op::Set { src, region: dst, .. } => {
                 for number in 0..src.len() {
                     let [from, to] =
                         [src, dst].map(|side| address(side, coordinates(side.shape, number)));
-                    trips.add((src.dtype, Some(from)), (dst.dtype, to), number);
+                    self.add((src.dtype, Some(from)), (dst.dtype, to), number);
                 }
             }
             Op::SetRows { src, rows, dst } => {
@@ -86,24 +91,28 @@ impl Trips {
                     let index = address(rows, [0, j % rows.shape[1], i % rows.shape[2], token]);
                     let Some(row) = index_at(index, dst.shape[2]) else { continue };
                     let to = address(dst, [j, i, row, column]);
-                    trips.add((src.dtype, Some(address(src, at))), (dst.dtype, to), column);
+                    self.add((src.dtype, Some(address(src, at))), (dst.dtype, to), column);
                 }
             }
-            Op::Move { src, from, dst, to, .. } => {
+            Op::Move(Move { src, from, dst, to, .. }) => {
                 let tokens = from.shape[3] * src.tokens_an_index();
                 for at in all([1, tokens, src.shape[2], src.shape[3]]) {
-                    if let (from @ Some(_), Some(to)) =
-                        (locate(src, Some(from), at), locate(dst, Some(to), at))
-                    {
-                        trips.add((src.dtype, from), (dst.dtype, to), at[3]);
+                    let [_, token, head, column] = at;
+                    let (pair, entry) =
+                        (token / src.tokens_an_index(), token % src.tokens_an_index());
+                    let find = |own: &Operand, list, other| match own.role {
+                        Role::Scratch => locate(other, Some(list), at)
+                            .map(|_| address(own, [pair, entry, head, column])),
+                        _ => locate(own, Some(list), at),
+                    };
+                    if let (from @ Some(_), Some(to)) = (find(src, from, dst), find(dst, to, src)) {
+                        self.add((src.dtype, from), (dst.dtype, to), at[3]);
                     }
                 }
             }
-            Op::Heads(heads) => trips.add_heads(heads),
+            Op::Heads(heads) => self.add_heads(heads),
             Op::Attention(_) => {}
         }
-        trips.list.extend(op.move_of_scales().into_iter().flat_map(|op| Self::of(&op).list));
-        trips
     }
 
     fn add_heads(&mut self, op: &Heads) {

@@ -42,6 +42,8 @@ pub(in crate::tools::conformance) struct Heads {
     pub rows: Rows,
     /// How many slots a `shift` lists, if it doesn't take them all.
     pub listed: Option<u64>,
+    /// Whether it promises to list none twice.
+    pub disjoint: bool,
     pub layer: Layer,
 }
 
@@ -68,6 +70,7 @@ impl Heads {
             hadamard: None,
             rows: Rows::Valid,
             listed: None,
+            disjoint: false,
             layer: Layer::default(),
         }
     }
@@ -92,7 +95,12 @@ impl Heads {
         if self.op == OpName::Shift {
             let slots = tokens.iter().product();
             self.listed.iter().for_each(|&count| draft.add_rows(&[count], count, slots, self.rows));
-            return draft.add_positions("deltas", &[self.listed.unwrap_or(slots)], 4);
+            draft.add_positions("deltas", &[self.listed.unwrap_or(slots)], 4);
+            draft.case.disjoint = self.disjoint;
+            if self.listed.is_some() && !self.disjoint {
+                ["rows", "deltas"].into_iter().for_each(|list| draft.repeat_first_third(list));
+            }
+            return;
         }
         let mut shape = tokens[tokens.len() - 1..].to_vec();
         if !self.text {
@@ -191,6 +199,7 @@ impl fmt::Display for Heads {
         self.hadamard.iter().try_for_each(|n| write!(f, "-hadamard{n}"))?;
         write!(f, "{layer}")?;
         self.listed.iter().try_for_each(|count| write!(f, "-listing{count}"))?;
+        f.write_str(if self.disjoint { "-disjoint" } else { "" })?;
         let flags = [(layer.keys_out, "-kout"), (self.in_place, "-inplace"), (self.text, "-text")];
         mention_flags(f, &flags)?;
         mention(f, self.rows)?;

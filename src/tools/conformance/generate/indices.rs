@@ -74,6 +74,14 @@ impl Draft {
         self.add_indices(name, dtype, shape, &rows);
     }
 
+    /// Ends the list `name` with its first third again, as sequences do that share a prefix.
+    pub(super) fn repeat_first_third(&mut self, name: &str) {
+        let (list, mut bytes) = (self.case.tensors[name].clone(), self.case.initial(name));
+        let (len, third) = (bytes.len(), list.len() / 3 * list.unit());
+        bytes.copy_within(..third, len - third);
+        self.write(&list, &bytes);
+    }
+
     /// Adds `positions` in a table. If it `is_exceeded`, every third token is outside it instead.
     pub(super) fn add_table_positions(&mut self, shape: &[u64], is_exceeded: bool) {
         let (dtype, rows, tokens) = (self.index_dtype(), TABLE_ROWS as i32, shape[shape.len() - 1]);

@@ -51,6 +51,8 @@ pub(in crate::tools::conformance) enum Slots {
     From(u64),
     /// The caches and `rows` are empty, so only Q and K come out.
     NoCache,
+    /// There are neither caches nor `rows`, and so no V.
+    Uncached,
 }
 
 #[derive(Clone, Debug)]
@@ -122,8 +124,10 @@ impl Heads {
             }
         }
         draft.case.query_prefix = layer.query_prefix;
-        let slots = self.draw_caches(draft);
-        self.draw_slots(draft, slots);
+        if layer.slots != Slots::Uncached {
+            let slots = self.draw_caches(draft);
+            self.draw_slots(draft, slots);
+        }
         for (input, output) in [("q", "q_copy"), ("k", "k_cache"), ("v", "v_cache")] {
             draft.aim(self.values, input, output);
         }
@@ -175,7 +179,7 @@ impl Heads {
         }
         let count = shape.iter().product();
         let rows = match layer.slots {
-            Slots::Shuffled | Slots::NoCache => {
+            Slots::Shuffled | Slots::NoCache | Slots::Uncached => {
                 return draft.add_rows(&shape, count, slots, self.rows);
             }
             Slots::Reserved => {

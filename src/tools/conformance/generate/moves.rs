@@ -19,6 +19,8 @@ pub(in crate::tools::conformance) struct Move {
     /// Both caches must then have one page size.
     pub by_pages: bool,
     pub in_order: bool,
+    /// Whether it promises that no destination is a source.
+    pub disjoint: bool,
     pub src: Paging,
     /// `None` moves within `src`.
     pub dst: Option<Paging>,
@@ -30,7 +32,8 @@ impl Move {
     pub fn slots(dtype: DType, shape: [u64; 3]) -> Self {
         let (src, rows) = ((Arrangement::Dense, None), Rows::Valid);
         let scheme = Scheme::default();
-        Self { dtype, scheme, shape, by_pages: false, in_order: false, src, dst: None, rows }
+        let [by_pages, in_order, disjoint] = [false; 3];
+        Self { dtype, scheme, shape, by_pages, in_order, disjoint, src, dst: None, rows }
     }
 
     pub fn pages(page_size: u64, dtype: DType, shape: [u64; 3]) -> Self {
@@ -51,10 +54,14 @@ impl Move {
             };
             return [(0..count).map(source).collect(), to];
         }
-        // Sources repeat, and within one cache none is a destination.
+        // Sources repeat. Within one cache most are destinations too, unless it promises that none is.
         let mut to = dice.distinct(limits[1], limits[1]);
         let others = to.split_off(count);
-        let source = |_| if self.dst.is_none() { dice.pick(&others) } else { any(dice, limits[0]) };
+        let source = |_| match self.dst {
+            Some(_) => any(dice, limits[0]),
+            None if self.disjoint || dice.one_in(4) => dice.pick(&others),
+            None => dice.pick(&to),
+        };
         [(0..count).map(source).collect(), to]
     }
 }
@@ -86,7 +93,7 @@ impl Sketch for Move {
             draft.bind(side, &cache);
             draft.add_picks(name, &[count], limit, self.rows, |_| list);
         }
-        draft.case.in_order = self.in_order;
+        (draft.case.in_order, draft.case.disjoint) = (self.in_order, self.disjoint);
     }
 }
 
@@ -99,6 +106,7 @@ impl fmt::Display for Move {
             page_size.iter().try_for_each(|size| write!(f, "-page{size}"))?;
         }
         f.write_str(if self.in_order { "-inorder" } else { "" })?;
+        f.write_str(if self.disjoint { "-disjoint" } else { "" })?;
         mention(f, self.rows)
     }
 }

@@ -50,6 +50,7 @@ impl Dice {
         let src =
             if dst.is_some() && self.one_in(12) { (Arrangement::Broadcast, src.1) } else { src };
         let (in_order, rows) = (self.one_in(2), self.rows());
-        Move { by_pages, in_order, src, dst, rows, ..Move::slots(dtype, shape) }
+        let disjoint = !in_order && self.one_in(3);
+        Move { by_pages, in_order, disjoint, src, dst, rows, ..Move::slots(dtype, shape) }
     }
 }

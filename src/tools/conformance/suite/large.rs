@@ -86,6 +86,9 @@ fn reads_and_moves(suite: &mut Suite) {
     suite.add("prompt", Read { mode: Some(Neox), ..padded(sliding) });
     suite.add("prompt", Move { rows: Rows::Faulting, ..Move::slots(Q8_0, [4099, 16, 128]) });
     suite.add("prompt", Move::pages(16, F16, [257, 8, 128]));
+    // These two take more than the scratch holds, and so go by slices.
+    suite.add("prompt", Move { rows: Rows::Padded, ..Move::slots(Q8_0, [4099, 70, 128]) });
+    suite.add("prompt", Heads { listed: Some(1030), ..shift(F32, &[1100, 70, 128]) });
     suite.add("prompt", Heads { listed: Some(4099), ..shift(Q8_0, &[512, 16, 8, 128]) });
 
     for shape in [&[MANY, 1][..], &[1, MANY]] {

@@ -131,15 +131,19 @@ fn moves(suite: &mut Suite) {
         suite.add("neighbours", Move { rows: Padded, ..odd });
     }
     let transposed = Move { src: (Columns, Some(8)), ..Move::slots(F16, [9, 2, 64]) };
-    suite.add("transposed-v", Move { in_order: true, ..transposed.clone() });
+    for in_order in [false, true] {
+        suite.add("transposed-v", Move { in_order, ..transposed.clone() });
+    }
     suite.add("transposed-v", Move { dst: Some((Ragged, None)), rows: Faulting, ..transposed });
     suite.add("empty", Move { in_order: true, ..Move::slots(F16, [0, 2, 64]) });
     suite.add("empty", Move { rows: Faulting, ..Move::pages(2, F16, [3, 2, 0]) });
     // All the layers of one allocation, as heads.
     suite.add("wide", Move { in_order: true, ..Move::slots(Q8_0, [6, 576, 128]) });
     suite.add("long", Move { in_order: true, rows: Padded, ..Move::slots(F16, [700, 2, 64]) });
-    suite.add("long", Move::slots(Q4_0, [300, 8, 128]));
-    suite.add("long", Move::pages(16, F16, [19, 8, 128]));
+    for disjoint in [false, true] {
+        suite.add("long", Move { disjoint, rows: Faulting, ..Move::slots(Q4_0, [300, 8, 128]) });
+        suite.add("long", Move { disjoint, rows: Padded, ..Move::pages(16, F16, [19, 8, 128]) });
+    }
 }
 
 fn listed_shifts(suite: &mut Suite) {
@@ -157,5 +161,8 @@ fn listed_shifts(suite: &mut Suite) {
     let partial = Heads { partial: Some((4, 2)), src: Shifted, ..shift(Bf16, &[31, 1, 7]) };
     suite.add("listed", listed(24, Padded, Heads { values: Values::Hostile, ..partial }));
     suite.add("listed", listed(0, Valid, shift(F16, &[4, 2, 64])));
-    suite.add("listed", listed(150, Padded, shift(F16, &[12, 16, 8, 128])));
+    for disjoint in [false, true] {
+        let heads = Heads { disjoint, ..shift(F16, &[12, 16, 8, 128]) };
+        suite.add("listed", listed(150, Padded, heads));
+    }
 }

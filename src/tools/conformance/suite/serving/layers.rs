@@ -126,9 +126,11 @@ fn padding(suite: &mut Suite) {
     // An engine's rotation of Q and K alone.
     let rotation =
         Heads { in_place: true, table: table(F16, Dense, false), ..keys(F16, F16, &[2, 5, 2, 64]) };
-    suite.serve(
-        "padding",
-        with_keys_out(rotation)
-            .changing_layer(|l| (l.query_heads, l.slots) = (Some(4), Slots::NoCache)),
-    );
+    for slots in [Slots::NoCache, Slots::Uncached] {
+        let rotation = with_keys_out(rotation.clone());
+        suite.serve(
+            "padding",
+            rotation.changing_layer(|l| (l.query_heads, l.slots) = (Some(4), slots)),
+        );
+    }
 }
