@@ -2,7 +2,7 @@
 
 use kvrope::conformance::{self, Launch, Stop};
 use kvrope::wgpu30::{self, wgpu};
-use kvrope::{Backend, Cpy, DType, Error, SetRows};
+use kvrope::{ApplyRope, Backend, Cpy, DType, Error, Rope, RopeMode, SetRows};
 use pollster::block_on;
 
 use crate::{Engine, request};
@@ -122,6 +122,21 @@ fn what_the_limits_cannot_hold_is_refused_by_name() -> kvrope::Result<()> {
     device.run(&Cpy::new(&src, &dst))?;
     assert_eq!(dst.to_vec::<f32>()?, [1.0; 512]);
     Ok(())
+}
+
+#[test]
+fn a_table_larger_than_a_binding_is_refused() -> kvrope::Result<()> {
+    let Some(Engine { device, .. }) = Engine::open(small_bindings(1024)) else { return Ok(()) };
+    // A pair takes 4 bytes of the head, and 8 of the table.
+    let (head, position) = (device.zeros(DType::F16, &[1, 1, 384])?, device.tensor(&[1], &[1])?);
+    let rotate = |dims| {
+        let rope = device.rope(&Rope::new(RopeMode::Neox, dims, 1e4))?;
+        device.run(&ApplyRope::new(&head, &position, &head, &rope))?;
+        device.synchronize()
+    };
+    let error = rotate(384).unwrap_err();
+    assert!(matches!(error, Error::Limit { requested: 1536, limit: 1024, .. }), "{error}");
+    rotate(256)
 }
 
 #[test]

@@ -98,7 +98,19 @@ pub(crate) fn plan(
     if let Op::Attention(op) = &call.op {
         attention::plan(op, &planner, prepared, &mut dispatches)?;
     }
+    check_table(call, &dispatches, limits)?;
     Ok(dispatches)
+}
+
+/// Operands are cut to fit a binding, but the table of a rotation is bound whole.
+fn check_table(call: &Call<'_, '_>, dispatches: &[Dispatch], limits: &Limits) -> Result<()> {
+    let requested = call.memory.table.map_or(0, |table| table.0.steps.len());
+    let binds_table = |dispatch: &Dispatch| dispatch.kernel.table() == Some(Table::Storage);
+    if requested > limits.binding_bytes && dispatches.iter().any(binds_table) {
+        let what = "the binding that the table of `rope` needs, in bytes,";
+        return Err(Error::Limit { what, requested, limit: limits.binding_bytes });
+    }
+    Ok(())
 }
 
 /// Gives the scratch memory that the dispatches for `op` need.
