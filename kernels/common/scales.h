@@ -70,7 +70,8 @@ template <int V>
 KV_INLINE Stored encode_scaled(const Thread& thread, DType dtype, Coding coding,
                                const float (&x)[V], float scale) {
     const bool divides = coding.rule & DIVIDES;
-    const float reciprocal = scale == 0.0f ? 0.0f : reciprocal_of(scale);
+    // The reciprocal of a subnormal can be infinite, which would turn zeros into NaN.
+    const float reciprocal = magnitude(scale) < 0x1p-126f ? 0.0f : reciprocal_of(scale);
     float y[V];
     KV_UNROLL
     for (int i = 0; i < V; i++) {

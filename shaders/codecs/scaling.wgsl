@@ -1,9 +1,12 @@
 // What the outputs share that have scales in a tensor, or a quantiser.
 
-// Of a scale that is 0, or from 2⁻¹²⁶ to 2¹²⁶.
+// Of a scale up to 2¹²⁶. One below 2⁻¹²⁶ counts as 0, and gives 0.
 fn reciprocal_of_scale(scale: f32) -> f32 {
+    if (bitcast<u32>(scale) & 0x7f800000) == 0 {
+        return 0;
+    }
     if is_power_of_two(scale) {
-        return select(bitcast<f32>(0x7f000000 - bitcast<u32>(scale)), 0, scale == 0);
+        return bitcast<f32>(0x7f000000 - bitcast<u32>(scale));
     }
     return divide(1, scale);
 }

@@ -96,9 +96,10 @@ impl Quantiser {
         if self.powers_of_two { power } else { scale }
     }
 
-    /// What is left to round to a code.
+    /// What is left to round to a code. A subnormal scale counts as 0, since its reciprocal can be
+    /// infinite.
     pub(crate) fn unscaled(&self, x: f32, scale: f32) -> f32 {
-        match (scale == 0.0, self.divides) {
+        match (scale.abs() < f32::MIN_POSITIVE, self.divides) {
             (true, _) => x * 0.0,
             (false, true) => x / scale,
             (false, false) => x * (1.0 / scale),

@@ -25,6 +25,27 @@ fn dividing_and_rounding_first_decide_the_code() -> Result<()> {
     Ok(())
 }
 
+/// The least dynamic scale times the constant one is then subnormal.
+#[test]
+fn a_head_of_zeros_reads_back_as_zeros_under_a_small_constant_scale() -> Result<()> {
+    for device in common::devices() {
+        let heads = [[0.0_f32; 32], [56.0; 32]].concat();
+        let src = device.tensor(&heads, &[1, 2, 32])?;
+        for (codes, scales, divides) in [(F8E4M3, F32, false), (F8E4M3, U8, true), (I8, U8, false)]
+        {
+            for constant in [0.25, 1.0 / 1024.0] {
+                let dst = device.zeros(codes, &[1, 2, 32])?.with_scale(constant)?;
+                let dst = dst.with_dynamic_scales(&device.zeros(scales, &[1, 2, 1])?)?;
+                let dst = dst.with_quantiser(Quantiser::new().divide(divides))?;
+                device.run(&Cpy::new(&src, &dst))?;
+                assert_eq!(all_bytes(&dst)[..32], [0; 32], "{codes}, {scales} on {device:?}");
+                assert_eq!(dst.to_vec::<f32>()?, heads, "{codes}, {scales} on {device:?}");
+            }
+        }
+    }
+    Ok(())
+}
+
 #[test]
 fn a_bound_call_sees_new_static_scales_and_fewer_tokens() -> Result<()> {
     for device in common::devices() {

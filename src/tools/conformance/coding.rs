@@ -168,7 +168,7 @@ impl Coding<'_> {
 
     fn quotient(&self, x: f32, s: f32) -> f32 {
         match (self.rounded(x), self.quantiser.divide) {
-            (x, _) if s == 0.0 => x * 0.0,
+            (x, _) if s.abs() < f32::MIN_POSITIVE => x * 0.0,
             (x, Some(true)) => x / s,
             (x, _) => x * (1.0 / s),
         }

@@ -227,11 +227,12 @@ pub(super) fn unscale<S: Isa>(
             _ => scales.load(isa, &batch),
         };
         let (scales, zero) = (own * constant, f32x8::splat(isa, 0.0));
-        let reciprocals = scales.simd_eq(0.0).select(zero, f32x8::splat(isa, 1.0) / scales);
+        let vanishes = scales.abs().simd_lt(f32::MIN_POSITIVE);
+        let reciprocals = vanishes.select(zero, f32x8::splat(isa, 1.0) / scales);
         for (lane, group) in batch.groups().iter().enumerate() {
             let (from, to) = (batch.values(group, &from), batch.values(group, &to));
             let (scale, reciprocal) = (scales[lane], reciprocals[lane]);
-            if quantiser.divides && scale != 0.0 {
+            if quantiser.divides && reciprocal != 0.0 {
                 map!(isa, from, to, |x| x / scale);
             } else {
                 map!(isa, from, to, |x| x * reciprocal);

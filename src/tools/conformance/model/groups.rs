@@ -30,7 +30,7 @@ fn group_bounds(dst: &Coding<'_>, group: &[Noisy], decoded: &[f32]) -> (Vec<f32>
     let scale_bound = if low == high { SAME_BITS } else { widened(reach) };
 
     let [low, high] = [low, high].map(|bytes| dst.scales(0, &bytes).next().unwrap_or(0.0));
-    let is_specified = |s: f32| s == 0.0 || s.is_normal() && s <= 1.0 / f32::MIN_POSITIVE;
+    let is_specified = |s: f32| s <= 1.0 / f32::MIN_POSITIVE;
     if !is_specified(low) || !is_specified(high) {
         return (anything(), scale_bound);
     }
