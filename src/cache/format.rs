@@ -29,7 +29,7 @@ pub struct Format {
     pub scale: f32,
     /// The arithmetic that decides those codes. It is no part of the name.
     pub quantiser: Quantiser,
-    /// The length of the runs that a Hadamard transform mixes before they are stored.
+    /// The size of the Hadamard transform that heads get before they are stored.
     pub hadamard: Option<u32>,
 }
 
@@ -60,7 +60,7 @@ impl Format {
         Self { quantiser, ..self }
     }
 
-    /// Stores each run of `n` elements after a [Hadamard transform](crate::Stages::hadamard), which
+    /// Stores each `n` elements after a [Hadamard transform](crate::Stages::hadamard), which
     /// spreads an outlier over its block. Whatever reads the cache undoes it.
     pub const fn hadamard(self, n: u32) -> Self {
         Self { hadamard: Some(n), ..self }

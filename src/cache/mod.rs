@@ -141,8 +141,7 @@ impl<'m> Cache<'m> {
 
     /// Moves the keys to other positions, as [`Shift::new`] does.
     pub fn shift<'t>(&'t self, deltas: &'t Tensor<'m>, rope: &'t RopeTable) -> Shift<'t, 'm> {
-        let call = Shift::new(&self.k, deltas, rope);
-        self.formats.keys.hadamard.map_or(call, |n| call.hadamard(n))
+        Shift { hadamard: self.formats.keys.hadamard, ..Shift::new(&self.k, deltas, rope) }
     }
 
     fn read<'t>(
@@ -150,10 +149,10 @@ impl<'m> Cache<'m> {
         call: ReadKv<'t, 'm>,
         v_out: Option<&'t Tensor<'m>>,
     ) -> Result<ReadKv<'t, 'm>> {
-        let call = self.formats.keys.hadamard.map_or(call, |n| call.key_hadamard(n));
+        let Formats { keys, values } = self.formats;
+        let call = ReadKv { key_hadamard: keys.hadamard, ..call };
         let Some(v_out) = v_out else { return Ok(call) };
-        let call = call.values(self.values("v_out")?, v_out);
-        Ok(self.formats.values.hadamard.map_or(call, |n| call.value_hadamard(n)))
+        Ok(ReadKv { value_hadamard: values.hadamard, ..call.values(self.values("v_out")?, v_out) })
     }
 
     fn values(&self, given: &'static str) -> Result<&Tensor<'m>> {

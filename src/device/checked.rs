@@ -20,7 +20,7 @@ pub struct Checked<'m> {
 }
 
 impl<'m> Checked<'m> {
-    pub(super) fn new(device: &Device, call: &Call<'_, 'm>) -> Self {
+    pub(crate) fn new(device: &Device, call: &Call<'_, 'm>) -> Self {
         Self {
             device: device.clone(),
             op: Box::new(call.op.clone()),

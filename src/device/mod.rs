@@ -89,11 +89,7 @@ impl Device {
     }
 
     fn check_buffer_size(&self, len: u64) -> Result<()> {
-        let limit = self.info().largest_buffer;
-        if len > limit {
-            return Err(Error::Limit { what: "the buffer's size in bytes", requested: len, limit });
-        }
-        Ok(())
+        Error::check_limit("the buffer's size in bytes", len, self.info().largest_buffer)
     }
 
     /// Allocates a copy of `data`.
@@ -103,14 +99,14 @@ impl Device {
         Ok(buffer)
     }
 
-    /// A buffer of `len` bytes with no memory behind it, to [`prepare`](Self::prepare) an
-    /// operation from layouts alone.
-    pub fn placeholder(&self, len: u64) -> Buffer<'static> {
+    /// A buffer of `len` bytes with no memory behind it.
+    pub(crate) fn placeholder(&self, len: u64) -> Buffer<'static> {
         let storage = Storage::Placeholder(Arc::new(()));
         Buffer { device: self.clone(), address: 0, len, writable: true, storage }
     }
 
-    /// A tensor with this layout, in a [`placeholder`](Self::placeholder) of its own.
+    /// A tensor with this layout and no memory, to [`check`](Self::check) or
+    /// [`prepare`](Self::prepare) an operation from layouts alone.
     pub fn placeholder_for(&self, layout: Layout) -> Tensor<'static> {
         Tensor::fitting(self.placeholder(layout.required_bytes()), layout)
     }

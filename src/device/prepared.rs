@@ -143,10 +143,7 @@ impl<'m> Bound<'m> {
         let mut call = self.checked.call();
         call.op.clone_from(self.whole.get_or_insert_with(|| self.checked.op.clone()));
         let missing = Error::Missing { given: "set_tokens", missing: "rows" };
-        let limit = call.op.tokens().ok_or(missing)?;
-        if tokens > limit {
-            return Err(Error::Limit { what: "the number of tokens", requested: tokens, limit });
-        }
+        Error::check_limit("the number of tokens", tokens, call.op.tokens().ok_or(missing)?)?;
         let is_set = self.launches.set_tokens(&self.checked.device, &call, tokens)?;
         call.op = call.op.with_tokens(tokens);
         if !is_set {

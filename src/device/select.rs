@@ -95,20 +95,16 @@ impl Device {
             .sort_by_key(|device| (!device.kind.is_gpu(), preference(device).unwrap_or(u8::MAX)));
         let mut first_error = None;
         for info in &devices {
-            match Self::open_listed_async(info).await {
-                Ok(device) => return Ok(device),
+            match backend::open(info).await {
+                Ok(engine) => return Ok(Self::new(engine)),
                 Err(error) => first_error = first_error.or(Some(error)),
             }
         }
         Err(first_error.unwrap_or(Error::Unavailable { backend, reason: "no device".into() }))
     }
 
-    /// Lists the devices of `backend`, and loads no other back end's driver.
-    pub async fn list_async(backend: Backend) -> Result<Vec<DeviceInfo>> {
-        backend::list(backend).await
-    }
-
-    /// Opens the device of `backend` that has this [index](DeviceInfo::index).
+    /// Opens the device of `backend` that has this [index](DeviceInfo::index), and loads no other
+    /// back end's driver. Each call gives a stream or queue of its own.
     pub async fn open_at_async(backend: Backend, index: usize) -> Result<Self> {
         let devices = backend::list(backend).await?;
         let Some(info) = devices.iter().find(|device| device.index == index) else {
@@ -116,11 +112,6 @@ impl Device {
             let reason = format!("it has no device {index}, only {indices:?}");
             return Err(Error::Unavailable { backend, reason });
         };
-        Self::open_listed_async(info).await
-    }
-
-    /// Opens one device of a [`Survey`]. Each call gives a stream or queue of its own.
-    pub async fn open_listed_async(info: &DeviceInfo) -> Result<Self> {
         backend::open(info).await.map(Self::new)
     }
 }
@@ -142,19 +133,14 @@ impl Device {
         pollster::block_on(Self::open_async(backend))
     }
 
-    /// [`list_async`](Self::list_async), blocking.
+    /// Lists the devices of `backend`. Unlike a [`survey`](Self::survey), it loads no other driver.
     pub fn list(backend: Backend) -> Result<Vec<DeviceInfo>> {
-        pollster::block_on(Self::list_async(backend))
+        pollster::block_on(backend::list(backend))
     }
 
     /// [`open_at_async`](Self::open_at_async), blocking.
     pub fn open_at(backend: Backend, index: usize) -> Result<Self> {
         pollster::block_on(Self::open_at_async(backend, index))
-    }
-
-    /// [`open_listed_async`](Self::open_listed_async), blocking.
-    pub fn open_listed(info: &DeviceInfo) -> Result<Self> {
-        pollster::block_on(Self::open_listed_async(info))
     }
 }
 

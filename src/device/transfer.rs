@@ -24,7 +24,9 @@ impl Tensor<'_> {
         self.buffer().require_memory()?;
         let bytes = self.dtype().blocks(layout.len()).saturating_mul(self.dtype().block_bytes());
         let mut source = self.seen_as::<T>();
-        if source.is_elaborate() || layout.extent().saturating_sub(bytes) > bytes.max(CHEAP_GAPS) {
+        if source.has_scales_or_runs()
+            || layout.extent().saturating_sub(bytes) > bytes.max(CHEAP_GAPS)
+        {
             let dense = source.staging()?;
             device.run(&Cpy::new(&source, &dense))?;
             source = dense;
@@ -71,7 +73,7 @@ impl Tensor<'_> {
         if layout.is_empty() {
             return Ok(());
         }
-        if layout.is_contiguous() && !target.is_elaborate() {
+        if layout.is_contiguous() && !target.has_scales_or_runs() {
             return write(self.buffer(), layout.offset(), &bytes);
         }
         let dense = target.staging()?;

@@ -125,6 +125,11 @@ impl Error {
         Self::Parameter { name, value, expected: expected.into() }
     }
 
+    #[inline]
+    pub(crate) fn check_limit(what: &'static str, requested: u64, limit: u64) -> Result<()> {
+        if requested > limit { Err(Self::Limit { what, requested, limit }) } else { Ok(()) }
+    }
+
     #[cold]
     pub(crate) fn dtype(
         operand: &'static str,

@@ -160,7 +160,7 @@ impl<'t, 'm> AppendKv<'t, 'm> {
         let (has_q, has_v, has_cache) =
             (self.q.is_some(), self.v.is_some(), self.k_cache.is_some());
         let stages = [&self.query_stages, &self.key_stages, &self.value_stages];
-        let boosts = stages.iter().any(|stages| stages.position_scale.is_some());
+        let scales_by_position = stages.iter().any(|stages| stages.position_scale.is_some());
         let lacking = [
             (!has_cache && self.k_out.is_none(), "k", "k_cache"),
             (!has_cache && self.v.or(self.v_cache).is_some(), "v", "k_cache"),
@@ -172,9 +172,9 @@ impl<'t, 'm> AppendKv<'t, 'm> {
             (!has_q && self.q_copy.is_some(), "q_copy", "q"),
             (!has_q && self.query_prefix != 0, "query_prefix", "q"),
             (self.rope.is_none() && self.cos_sin.is_some(), "cos_sin", "rope"),
-            (self.positions.is_none() && boosts, "scale_by_position", "positions"),
+            (self.positions.is_none() && scales_by_position, "scale_by_position", "positions"),
             (
-                self.positions.is_some() && self.rope.is_none() && !boosts,
+                self.positions.is_some() && self.rope.is_none() && !scales_by_position,
                 "positions",
                 "scale_by_position",
             ),

@@ -145,7 +145,11 @@ impl<'t, 'm> Attend<'t, 'm> {
             if cache.shape[3] == 0 {
                 return Err(memory.wrong_shape(cache.role, "have heads that aren't empty".into()));
             }
-            within("the head size of attention", cache.shape[3], MAX_ATTENTION_HEAD_SIZE)?;
+            Error::check_limit(
+                "the head size of attention",
+                cache.shape[3],
+                MAX_ATTENTION_HEAD_SIZE,
+            )?;
             memory.decoding_lane(*cache, hadamard)?;
         }
         Ok([k, v])
@@ -205,9 +209,9 @@ impl<'m> Validate<'m> for Attend<'_, 'm> {
         let mut caches = self.caches(&mut memory, &q)?;
         let (indices, entries) = self.address(&mut memory, &mut caches, batches)?;
         let [k, v] = caches;
-        within("the number of entries in a sequence", entries, MAX_COUNT)?;
+        Error::check_limit("the number of entries in a sequence", entries, MAX_COUNT)?;
         let queries = [batches, tokens, heads].into_iter().fold(1, u64::saturating_mul);
-        within("the number of query heads in a call", queries, MAX_COUNT)?;
+        Error::check_limit("the number of query heads in a call", queries, MAX_COUNT)?;
 
         let mut shaped =
             |role, tensor, accepts, shape: &[u64]| memory.add_shaped(role, tensor, accepts, shape);
@@ -283,10 +287,6 @@ impl<'t, 'm> Memory<'t, 'm> {
         }
         Ok(Operand { shape, ..view })
     }
-}
-
-fn within(what: &'static str, requested: u64, limit: u64) -> Result<()> {
-    if requested > limit { Err(Error::Limit { what, requested, limit }) } else { Ok(()) }
 }
 
 /// A validated [`Attend`].

@@ -57,7 +57,7 @@ pub(crate) enum Op {
         dst: Operand,
     },
     Move(Move),
-    /// Every operation that has a stage, several lanes or an elaborate operand.
+    /// Every operation that has a stage, several lanes or an operand with scales or runs.
     Heads(Heads),
     Attention(Attention),
 }
@@ -112,7 +112,7 @@ pub(crate) struct Heads {
     pub tokens: u64,
     /// A lane can be empty.
     pub lanes: ArrayVec<Lane, 3>,
-    /// For a rotation or a boost: `[1, A, B, T]`, with stride 0 where the batch shares them. `A`
+    /// For a rotation or a position scale: `[1, A, B, T]`, with stride 0 where the batch shares them. `A`
     /// is 1, 3 or 4, and an axis past the last reads axis 0.
     pub positions: Option<Operand>,
     pub rotation: Option<Rotation>,
@@ -187,7 +187,8 @@ pub(crate) struct CosSin {
     pub negates_sines: bool,
 }
 
-/// `src` → unmix → norm → rotate → late norm → boost → Hadamard → `out` and `cache`.
+/// One of Q, K and V on its way: `src` → `src_hadamard` → norm → rotate → norm, if it comes after
+/// that → `position_scale` → `hadamard` → `out` and `cache`.
 ///
 /// A token whose index is padding or past the end writes nothing to `cache`. If `src` is indexed,
 /// its `out` becomes zero bytes.
@@ -196,7 +197,7 @@ pub(crate) struct Lane {
     /// `[B, T, H, D]`, or a cache to gather from.
     pub src: Operand,
     /// The size of the Hadamard transform that `src` was written with.
-    pub unmix: Option<u32>,
+    pub src_hadamard: Option<u32>,
     /// The norm's eps, if there is a norm.
     pub norm: Option<f32>,
     pub style: NormStyle,
@@ -206,8 +207,8 @@ pub(crate) struct Lane {
     pub rotates: bool,
     /// How much later than the rotation's own offset its pairs start.
     pub prefix: u32,
-    pub boost: Option<PositionScale>,
-    /// Where there is also `unmix`, the two are equal.
+    pub position_scale: Option<PositionScale>,
+    /// Where there is also `src_hadamard`, the two are equal.
     pub hadamard: Option<u32>,
     /// `[B, T, H, D]`, direct; may be `src`.
     pub out: Option<Operand>,
@@ -219,17 +220,18 @@ impl Lane {
     /// A lane with no stages and no outputs yet.
     #[inline]
     pub fn of(src: Operand) -> Self {
-        let (unmix, norm, style, weight, bias, boost, hadamard, out, cache) = Default::default();
+        let (src_hadamard, norm, style, weight, bias, position_scale, hadamard, out, cache) =
+            Default::default();
         Self {
             src,
-            unmix,
+            src_hadamard,
             norm,
             style,
             weight,
             bias,
             rotates: false,
             prefix: 0,
-            boost,
+            position_scale,
             hadamard,
             out,
             cache,
@@ -247,15 +249,15 @@ impl Lane {
     }
 
     /// The size of the Hadamard transform, on whichever side it is.
-    pub fn mixed_run(&self) -> Option<u32> {
-        self.hadamard.or(self.unmix)
+    pub fn hadamard_size(&self) -> Option<u32> {
+        self.hadamard.or(self.src_hadamard)
     }
 
     /// Whether an element in no rotated pair reaches `output` as the bits it was. A block is always
     /// encoded again, so a lane that only moves blocks carries them as opaque elements.
     pub fn keeps_bits(&self, output: &Operand) -> bool {
         let is_untouched =
-            self.norm.is_none() && self.mixed_run().is_none() && self.boost.is_none();
+            self.norm.is_none() && self.hadamard_size().is_none() && self.position_scale.is_none();
         is_untouched && self.src.same_encoding(output) && !output.dtype.is_block()
     }
 }

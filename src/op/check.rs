@@ -51,13 +51,13 @@ impl<'t, 'm> Memory<'t, 'm> {
         accepts: Accepts,
     ) -> Result<Operand> {
         self.take(role, tensor, accepts)?;
-        if tensor.is_elaborate() {
+        if tensor.has_scales_or_runs() {
             return Err(self.wrong_shape(role, "be a plain view, with no scales or runs".into()));
         }
         Ok(Operand::new(role, tensor))
     }
 
-    /// Takes the source or an output of a lane, which may be elaborate.
+    /// Takes the source or an output of a lane, which may have scales or runs.
     #[inline]
     pub(super) fn add_side(
         &mut self,
@@ -66,7 +66,7 @@ impl<'t, 'm> Memory<'t, 'm> {
         accepts: Accepts,
     ) -> Result<Operand> {
         self.take(role, tensor, accepts)?;
-        if !tensor.is_elaborate() {
+        if !tensor.has_scales_or_runs() {
             return Ok(Operand::new(role, tensor));
         }
         let has_groups = tensor.scaling.as_ref().is_some_and(|scaling| scaling.group.is_some());
@@ -76,7 +76,7 @@ impl<'t, 'm> Memory<'t, 'm> {
         if let Some(role) = role.scales() {
             self.tensors[role as usize] = tensor.scales();
         }
-        Ok(Operand::elaborate(role, tensor))
+        Ok(Operand::with_scales(role, tensor))
     }
 
     #[inline]

@@ -44,7 +44,10 @@ impl<'m> Validate<'m> for Cpy<'_, 'm> {
             _ => Accepts::CacheTypes,
         };
         let dst = memory.add_side(Role::Dst, self.dst, accepts)?;
-        let op = if self.hadamard.is_some() || self.src.is_elaborate() || self.dst.is_elaborate() {
+        let op = if self.hadamard.is_some()
+            || self.src.has_scales_or_runs()
+            || self.dst.has_scales_or_runs()
+        {
             let stages = Stages::new().then(self.hadamard);
             let lane = Lane { out: Some(dst), ..memory.lane(src, stages)? };
             memory.same_shape(&dst, &src)?;
@@ -195,7 +198,7 @@ impl<'m> Validate<'m> for SetRows<'_, 'm> {
             let expected = format!("be [a divisor of {b2}, a divisor of {b1}, {tokens}]{}", hint());
             return Err(memory.wrong_shape(Role::Rows, expected));
         }
-        let op = match self.dst.is_elaborate() {
+        let op = match self.dst.has_scales_or_runs() {
             true => Op::Heads(batches_as_heads(&memory, src, rows, dst)?),
             false => Op::SetRows { src, rows, dst: dst.addressed(Addressing::Rows { axis: 2 }) },
         };

@@ -186,8 +186,5 @@ impl<'t, 'm> Memory<'t, 'm> {
 }
 
 pub(super) fn check_head_size(requested: u64) -> Result<()> {
-    if requested > MAX_HEAD_SIZE {
-        return Err(Error::Limit { what: "the head size", requested, limit: MAX_HEAD_SIZE });
-    }
-    Ok(())
+    Error::check_limit("the head size", requested, MAX_HEAD_SIZE)
 }

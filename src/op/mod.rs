@@ -32,7 +32,7 @@ pub(crate) use role::Role;
 pub use rope::{ApplyRope, RopeSetRows};
 pub use shift::Shift;
 pub(crate) use signature::Signature;
-pub(crate) use stages::NormStyle;
+pub(crate) use stages::{NormStyle, StageFlags};
 pub use stages::{PositionScale, Stages};
 
 use crate::Device;

@@ -88,10 +88,8 @@ impl<'m> Validate<'m> for MoveKv<'_, 'm> {
         // Zero strides make a list of any length, and no tensor's size bounds the elements moved.
         let [.., heads, width] = src.shape;
         let sizes = [from.shape[3], src.tokens_an_index(), heads, width];
-        let (requested, limit) = (sizes.into_iter().fold(1, u64::saturating_mul), 1 << 60);
-        if requested > limit {
-            return Err(Error::Limit { what: "the number of elements to move", requested, limit });
-        }
+        let elements = sizes.into_iter().fold(1, u64::saturating_mul);
+        Error::check_limit("the number of elements to move", elements, 1 << 60)?;
         let scales = dynamic_scales(&memory, &src, &dst)?;
         let [src, dst] = runs_as_heads(&memory, [src.codes(), dst.codes()])?;
         let both_scales = self.src.scales().zip(self.dst.scales()).filter(|_| scales.is_some());

@@ -91,7 +91,7 @@ impl Operand {
     }
 
     /// With its scales and its quantiser. Its heads are within the limit, if it has groups or runs.
-    pub fn elaborate(role: Role, tensor: &Tensor<'_>) -> Self {
+    pub fn with_scales(role: Role, tensor: &Tensor<'_>) -> Self {
         let mut operand = Self { quantiser: tensor.quantiser(), ..Self::new(role, tensor) };
         if let Some((scales, scaling)) = tensor.scales().zip(tensor.scaling.as_ref()) {
             let Self { dtype, address, shape, mut strides, .. } = Self::new(role, scales);

@@ -6,7 +6,8 @@ use super::{Call, Heads, Lane, Memory, Op, Operand, Role, Rotation, Validate};
 use crate::error::{Error, Result};
 use crate::{Device, RopeTable, Tensor};
 
-/// Gathers K and V from their caches, and decodes, unmixes and rotates them, in one launch.
+/// Gathers K and V from their caches, decodes them, undoes their Hadamard transform and rotates K,
+/// in one launch.
 ///
 /// Caches are as in [`AppendKv`](crate::AppendKv). Outputs are `[B, T, H, D]`, with `B` optional,
 /// in any cache type. With no stage and the cache's own dtype and scale, bits move unchanged.
@@ -31,7 +32,7 @@ pub struct ReadKv<'t, 'm> {
     pub v_cache: Option<&'t Tensor<'m>>,
     /// Where the values go.
     pub v_out: Option<&'t Tensor<'m>>,
-    /// `[B, T]`: each key is turned by its delta, as in [`Shift`](crate::Shift). The cache stays as
+    /// `[B, T]`: each key is rotated by its delta, as in [`Shift`](crate::Shift). The cache stays as
     /// it is, so a context can slide for ever without being quantised twice.
     pub deltas: Option<&'t Tensor<'m>>,
     /// The rotation, for `deltas`.
@@ -140,7 +141,7 @@ impl<'m> Validate<'m> for ReadKv<'_, 'm> {
 /// Blocks that no stage touches move as their bytes, which encoding them again could change. One
 /// head's bytes are seldom whole vectors of 16, so as many heads are joined as make them so.
 pub(super) fn carry_blocks(lane: &mut Lane) {
-    let is_untouched = lane.src.dtype.is_block() && lane.unmix.is_none() && !lane.rotates;
+    let is_untouched = lane.src.dtype.is_block() && lane.src_hadamard.is_none() && !lane.rotates;
     if let Some(out) = lane.out.filter(|out| is_untouched && lane.src.same_encoding(out)) {
         let (src, out) = (lane.src.as_bits(), out.as_bits());
         let count = 16 >> src.dtype.bytes(src.shape[3]).trailing_zeros().min(4);

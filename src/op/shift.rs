@@ -27,7 +27,7 @@ pub struct Shift<'t, 'm> {
     /// The rotation.
     pub rope: &'t RopeTable,
     /// The only slots that are touched, `[N]`, indexed as in [`SetRows`](crate::SetRows). All are read
-    /// before any is written, so a slot that two sequences list with one delta is turned once.
+    /// before any is written, so a slot that two sequences list with one delta is rotated once.
     pub rows: Option<&'t Tensor<'m>>,
     /// The caller's promise that `rows` lists no slot twice, which saves a pass through scratch memory.
     pub disjoint: bool,

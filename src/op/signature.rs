@@ -1,6 +1,6 @@
 //! What preparing an operation fixes.
 
-use super::{Addressing, Call, Move, Op, Operand, Role};
+use super::{Addressing, Call, Move, Op, Operand, Role, StageFlags};
 use crate::error::{Error, Result};
 use crate::{DType, Quantiser, Tensor};
 
@@ -39,20 +39,14 @@ enum Shape {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct LaneShape {
-    norm: bool,
-    centres: bool,
-    norms_late: bool,
-    offsets_weight: bool,
-    boosts: bool,
+    stages: StageFlags,
     sides: [Option<Encoding>; 3],
-    unmix: Option<u32>,
-    hadamard: Option<u32>,
     keeps_bits: bool,
     /// Fixed only where a stage needs the whole head.
     head_size: Option<u64>,
 }
 
-/// What an elaborate operand fixes, beside its dtypes.
+/// What an operand's scales and runs fix, beside their dtypes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Encoding {
     run: u16,
@@ -94,15 +88,9 @@ impl Signature {
                 is_staged: heads.staging.is_some(),
                 lanes: std::array::from_fn(|index| {
                     heads.lanes.get(index).map(|lane| LaneShape {
-                        norm: lane.norm.is_some(),
-                        centres: lane.style.centres,
-                        norms_late: lane.style.is_late,
-                        offsets_weight: lane.style.weight_offset.is_some(),
-                        boosts: lane.boost.is_some(),
+                        stages: lane.stage_flags(),
                         sides: [Some(&lane.src), lane.out.as_ref(), lane.cache.as_ref()]
                             .map(|side| side.map(Encoding::of)),
-                        unmix: lane.unmix,
-                        hadamard: lane.hadamard,
                         keeps_bits: lane.outputs().any(|output| lane.keeps_bits(output)),
                         head_size: lane.needs_whole_heads().then_some(lane.src.shape[3]),
                     })

@@ -9,8 +9,8 @@ use crate::error::{Error, Result};
 
 const MAX_HADAMARD: u32 = 1024;
 
-/// The optional stages of one lane, which goes norm → rotate → Hadamard → convert and is rounded
-/// once, at the end.
+/// What else happens to the heads of Q, K or V. Each goes norm → rotate → Hadamard → convert, and is
+/// rounded once, at the end.
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 #[non_exhaustive]
@@ -29,8 +29,8 @@ pub struct Stages<'t, 'm> {
     pub norm_after_rope: bool,
     /// What multiplies each head after the norm and the rotation.
     pub position_scale: Option<PositionScale>,
-    /// Each run of so many elements is mixed with the orthonormal Hadamard matrix, which is its own
-    /// inverse. It is a power of two from 2 to 1,024 that divides the last axis.
+    /// Each block of so many elements is multiplied by the orthonormal Hadamard matrix, which is its
+    /// own inverse. It is a power of two from 2 to 1,024 that divides the last axis.
     pub hadamard: Option<u32>,
 }
 
@@ -38,9 +38,42 @@ pub struct Stages<'t, 'm> {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct NormStyle {
     /// Whether the mean is subtracted first.
-    pub centres: bool,
-    pub is_late: bool,
+    pub layer_norm: bool,
+    pub after_rope: bool,
     pub weight_offset: Option<f32>,
+}
+
+/// Which stages a lane has, without their numbers. That is all that a compiled kernel fixes of them,
+/// and so all that a prepared call must keep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct StageFlags {
+    pub norms: bool,
+    pub layer_norm: bool,
+    pub norm_after_rope: bool,
+    pub offsets_weight: bool,
+    pub rotates: bool,
+    pub scales_by_position: bool,
+    pub hadamard_size: Option<u32>,
+    /// Whether that transform comes before the other stages, and whether after them.
+    pub hadamard_first: bool,
+    pub hadamard_last: bool,
+}
+
+impl Lane {
+    #[inline]
+    pub fn stage_flags(&self) -> StageFlags {
+        StageFlags {
+            norms: self.norm.is_some(),
+            layer_norm: self.style.layer_norm,
+            norm_after_rope: self.style.after_rope,
+            offsets_weight: self.style.weight_offset.is_some(),
+            rotates: self.rotates,
+            scales_by_position: self.position_scale.is_some(),
+            hadamard_size: self.hadamard_size(),
+            hadamard_first: self.src_hadamard.is_some(),
+            hadamard_last: self.hadamard.is_some(),
+        }
+    }
 }
 
 /// The factor `1 + beta × ln(1 + floor((position + shift) / period))`.
@@ -105,11 +138,7 @@ impl<'t, 'm> Stages<'t, 'm> {
 
     fn style(&self) -> NormStyle {
         let Self { layer_norm, norm_after_rope, norm_weight_offset, .. } = *self;
-        NormStyle {
-            centres: layer_norm,
-            is_late: norm_after_rope,
-            weight_offset: norm_weight_offset,
-        }
+        NormStyle { layer_norm, after_rope: norm_after_rope, weight_offset: norm_weight_offset }
     }
 
     fn check(&self, src: &Operand) -> Result<()> {
@@ -157,7 +186,7 @@ impl<'t, 'm> Memory<'t, 'm> {
     #[inline]
     pub(super) fn lane(&mut self, src: Operand, stages: Stages<'t, 'm>) -> Result<Lane> {
         stages.check(&src)?;
-        let Stages { norm, position_scale: boost, hadamard, .. } = stages;
+        let Stages { norm, position_scale, hadamard, .. } = stages;
         let [weight_role, bias_role] = src.role.norm_roles();
         let mut per_element = |role: Role, tensor| {
             if norm.is_none() {
@@ -172,12 +201,20 @@ impl<'t, 'm> Memory<'t, 'm> {
         let weight =
             stages.norm_weight.map(|weight| per_element(weight_role, weight)).transpose()?;
         let bias = stages.norm_bias.map(|bias| per_element(bias_role, bias)).transpose()?;
-        Ok(Lane { norm, style: stages.style(), weight, bias, boost, hadamard, ..Lane::of(src) })
+        Ok(Lane {
+            norm,
+            style: stages.style(),
+            weight,
+            bias,
+            position_scale,
+            hadamard,
+            ..Lane::of(src)
+        })
     }
 
     /// A lane that decodes `cache`, which was written with a Hadamard transform of `hadamard`.
     pub(super) fn decoding_lane(&mut self, cache: Operand, hadamard: Option<u32>) -> Result<Lane> {
         Stages { hadamard, ..Stages::new() }.check(&cache)?;
-        Ok(Lane { unmix: hadamard, ..Lane::of(cache) })
+        Ok(Lane { src_hadamard: hadamard, ..Lane::of(cache) })
     }
 }

@@ -39,7 +39,7 @@ impl RopeMode {
         &[Self::Normal, Self::Neox, Self::Mrope, Self::Imrope, Self::Vision];
 
     /// Whether the mode reads [`Rope::sections`], and so positions with several axes.
-    pub const fn has_sections(self) -> bool {
+    pub(crate) const fn has_sections(self) -> bool {
         !matches!(self, Self::Normal | Self::Neox)
     }
 }
@@ -247,10 +247,7 @@ impl Rope {
             let expected = format!("positive in sum in {} mode", self.mode);
             return Err(Error::parameter("sections", 0.0, expected));
         }
-        let requested = self.span().end;
-        if requested > MAX_HEAD_SIZE {
-            return Err(Error::Limit { what: "the rotated span", requested, limit: MAX_HEAD_SIZE });
-        }
+        Error::check_limit("the rotated span", self.span().end, MAX_HEAD_SIZE)?;
         self.axes.as_deref().map_or(Ok(()), |axes| self.check_axes(axes))
     }
 

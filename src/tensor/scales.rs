@@ -79,7 +79,7 @@ impl<'m> Tensor<'m> {
 
     /// Whether it is more than a plain strided view, which only the kernels for heads can take.
     #[inline]
-    pub(crate) fn is_elaborate(&self) -> bool {
+    pub(crate) fn has_scales_or_runs(&self) -> bool {
         self.scaling.is_some() || self.layout.run() > 1
     }
 
@@ -102,7 +102,7 @@ impl<'m> Tensor<'m> {
     fn check_scales(&self, scales: &Tensor<'_>, dtypes: &[DType]) -> Result<()> {
         self.check_is_codes()?;
         require_dtype("scales", scales.dtype(), dtypes.iter().copied())?;
-        if scales.is_elaborate() || scales.layout.scale() != 1.0 {
+        if scales.has_scales_or_runs() || scales.layout.scale() != 1.0 {
             let expected = "be a plain view; a global scale belongs to the codes".into();
             return Err(wrong_shape(scales, expected));
         }

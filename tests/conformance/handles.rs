@@ -44,7 +44,7 @@ fn only_the_cpu_borrows() {
 fn operands_of_another_device_are_refused() -> kvrope::Result<()> {
     let rope = Rope::new(RopeMode::Neox, 2, 1e4);
     for device in common::devices() {
-        for other in [Device::open_listed(device.info())?, Device::cpu()] {
+        for other in [Device::open(device.backend())?, Device::cpu()] {
             let (own, foreign) =
                 (device.zeros(DType::F32, &[1, 1, 2])?, other.zeros(DType::F32, &[2])?);
             let error = device.run(&Cpy::new(&own, &foreign));

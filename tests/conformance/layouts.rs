@@ -57,7 +57,7 @@ proptest! {
         let overlaps_itself = written.len() < bytes(&dst).len();
 
         let cpu = Device::cpu();
-        let buffer = cpu.placeholder(1 << 20);
+        let buffer = cpu.placeholder_for(Layout::contiguous(DType::U8, &[1 << 20]).unwrap()).buffer().clone();
         let [src, dst] = [src, dst].map(|layout| Tensor::new(buffer.clone(), layout).unwrap());
         match cpu.prepare(&Cpy::new(&src, &dst)) {
             Ok(_) => prop_assert!(!overlaps && !overlaps_itself),
@@ -140,7 +140,7 @@ fn an_empty_view_is_valid_wherever_it_points() {
 fn interleaved_views_of_a_huge_buffer_are_told_apart() {
     let cpu = Device::cpu();
     let pages = Layout::contiguous(DType::F16, &[1 << 24, 2, 16, 1024]).unwrap();
-    let pages = Tensor::new(cpu.placeholder(pages.required_bytes()), pages).unwrap();
+    let pages = cpu.placeholder_for(pages);
     let [k, v] = [0, 1].map(|half| pages.narrow(1, half, 1).unwrap());
     cpu.prepare(&Cpy::new(&k, &v)).unwrap();
     let [early, late] = [0, 1].map(|start| k.narrow(3, start, 1023).unwrap());

@@ -1,7 +1,8 @@
 //! Prepare once, run many times.
 
 use kvrope::{
-    AppendKv, Cpy, DType, Device, Error, Fallback, Layout, Rope, RopeMode, RopeTable, Tensor,
+    AppendKv, Cpy, DType, Device, Error, Fallback, Layout, Rope, RopeMode, RopeTable, Stages,
+    Tensor,
 };
 
 use crate::{common, wave};
@@ -100,8 +101,9 @@ fn a_call_says_when_it_gets_a_general_kernel() -> kvrope::Result<()> {
 #[test]
 fn placeholders_can_be_prepared_but_not_run() -> kvrope::Result<()> {
     for device in common::devices() {
-        let placeholder =
-            |dtype| Tensor::new(device.placeholder(4096), Layout::contiguous(dtype, &[8, 64])?);
+        let placeholder = |dtype| {
+            Layout::contiguous(dtype, &[8, 64]).map(|layout| device.placeholder_for(layout))
+        };
         let (src, dst) = (placeholder(DType::F32)?, placeholder(DType::I32)?);
         let prepared = device.prepare(&Cpy::new(&src, &dst))?;
         let compiled = device.kernel_count();
@@ -115,6 +117,19 @@ fn placeholders_can_be_prepared_but_not_run() -> kvrope::Result<()> {
         let error = prepared.run(&Cpy::new(&dst, &src)).unwrap_err();
         assert!(matches!(error, Error::NotPrepared { .. }) && error.to_string().contains("`src`"));
     }
+    Ok(())
+}
+
+/// Llama 4's layers with and without RoPE have the same operands, and both need whole heads.
+#[test]
+fn a_call_prepared_without_a_rotation_is_refused_with_one() -> kvrope::Result<()> {
+    let cpu = Device::cpu();
+    let (k, at) = (cpu.zeros(DType::F32, &[1, 1, 8])?, cpu.zeros(DType::I32, &[1])?);
+    let stages = Stages::new().norm(1e-6).scale_by_position(0.1, 8192, 1);
+    let unrotated = AppendKv::uncached(&k).keys_out(&k).key_stages(stages).positions(&at);
+    let rope = cpu.rope(&Rope::new(RopeMode::Neox, 8, 1e4))?;
+    let error = cpu.prepare(&unrotated)?.run(&unrotated.rope(&at, &rope));
+    assert!(matches!(error, Err(Error::NotPrepared { .. })), "{error:?}");
     Ok(())
 }
 

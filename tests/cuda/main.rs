@@ -1,8 +1,7 @@
-//! An engine's own CUDA streams, memory and graphs. These need an NVIDIA GPU.
+//! An engine's own CUDA streams, memory and graphs. These need an NVIDIA GPU, and so run only with
+//! `cargo test --test cuda -- --include-ignored`.
 #![expect(unsafe_code, reason = "raw handles and graphs are unsafe to adopt")]
 
-#[path = "../common/mod.rs"]
-mod common;
 mod release;
 mod streams;
 
@@ -27,10 +26,9 @@ fn capture_lock() -> MutexGuard<'static, ()> {
     LOCK.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn new_stream() -> Option<Arc<CudaStream>> {
-    common::open(Backend::Cuda)?;
+fn new_stream() -> Arc<CudaStream> {
     let _lock = capture_lock();
-    Some(CudaContext::new(0).unwrap().new_stream().unwrap())
+    CudaContext::new(0).unwrap().new_stream().unwrap()
 }
 
 fn view<'m>(buffer: Buffer<'m>, dtype: DType, shape: &[u64]) -> Tensor<'m> {
@@ -81,8 +79,9 @@ fn assert_decoded(found: &[f32]) {
 }
 
 #[test]
+#[ignore = "needs an NVIDIA GPU"]
 fn a_replay_sees_new_positions_and_slots() -> Outcome {
-    let Some(device) = common::open(Backend::Cuda) else { return Ok(()) };
+    let device = Device::open(Backend::Cuda)?;
     let _lock = capture_lock();
     for dependent in [true, false] {
         cuda::set_dependent_launch(&device, dependent)?;
@@ -97,9 +96,10 @@ fn a_replay_sees_new_positions_and_slots() -> Outcome {
 }
 
 #[test]
+#[ignore = "needs an NVIDIA GPU"]
 fn a_captured_slide_reads_before_it_writes_in_every_replay() -> Outcome {
     const LEN: usize = 4096;
-    let Some(device) = common::open(Backend::Cuda) else { return Ok(()) };
+    let device = Device::open(Backend::Cuda)?;
     let values =
         |moved: usize| Vec::from_iter((0..LEN * 256).map(|n| ((n / 256 + moved) % LEN) as f32));
     let cache = device.tensor(&values(0), &[LEN as u64, 2, 128])?;
@@ -118,8 +118,9 @@ fn a_captured_slide_reads_before_it_writes_in_every_replay() -> Outcome {
 }
 
 #[test]
+#[ignore = "needs an NVIDIA GPU"]
 fn a_failed_capture_leaves_the_stream_usable() -> Outcome {
-    let Some(device) = common::open(Backend::Cuda) else { return Ok(()) };
+    let device = Device::open(Backend::Cuda)?;
     let decoder = Decoder::new(&device)?;
     let _lock = capture_lock();
     let mismatched = || device.run(&Cpy::new(&decoder.k, &decoder.cache));
@@ -134,8 +135,9 @@ fn a_failed_capture_leaves_the_stream_usable() -> Outcome {
 }
 
 #[test]
+#[ignore = "needs an NVIDIA GPU"]
 fn a_prepared_call_allocates_nothing() -> Outcome {
-    let Some(device) = common::open(Backend::Cuda) else { return Ok(()) };
+    let device = Device::open(Backend::Cuda)?;
     let decoder = Decoder::new(&device)?;
     let prepared = device.prepare(&decoder.op())?;
     let bound = prepared.bind(&decoder.op())?;
@@ -148,9 +150,10 @@ fn a_prepared_call_allocates_nothing() -> Outcome {
 }
 
 #[test]
+#[ignore = "needs an NVIDIA GPU"]
 fn slices_are_used_in_place_and_may_be_dropped_in_flight() -> Outcome {
     const LEN: u64 = 1 << 20;
-    let Some(stream) = new_stream() else { return Ok(()) };
+    let stream = new_stream();
     let device = cudarc019::adopt_stream(&stream)?;
     let mut rows = stream.alloc_zeros::<i32>(16 * LEN as usize)?;
     for row in 0..16 {
@@ -165,8 +168,9 @@ fn slices_are_used_in_place_and_may_be_dropped_in_flight() -> Outcome {
 }
 
 #[test]
+#[ignore = "needs an NVIDIA GPU"]
 fn views_are_lent_like_slices() -> Outcome {
-    let Some(stream) = new_stream() else { return Ok(()) };
+    let stream = new_stream();
     let device = cudarc019::adopt_stream(&stream)?;
     let mut memory = stream.clone_htod(&[1.5_f32, -2.5, 0.0, 0.0, 9.0])?;
     {
@@ -181,8 +185,9 @@ fn views_are_lent_like_slices() -> Outcome {
 }
 
 #[test]
+#[ignore = "needs an NVIDIA GPU"]
 fn a_slice_is_refused_on_another_stream_and_as_a_shared_output() -> Outcome {
-    let Some(stream) = new_stream() else { return Ok(()) };
+    let stream = new_stream();
     let device = cudarc019::adopt_stream(&stream)?;
     let foreign = stream.context().new_stream()?.alloc_zeros::<f32>(4)?;
     assert!(matches!(cudarc019::borrow(&device, &foreign), Err(Error::WrongDevice { .. })));
@@ -194,8 +199,9 @@ fn a_slice_is_refused_on_another_stream_and_as_a_shared_output() -> Outcome {
 }
 
 #[test]
+#[ignore = "needs an NVIDIA GPU"]
 fn a_raw_stream_and_pointers_are_adopted() -> Outcome {
-    let Some(stream) = new_stream() else { return Ok(()) };
+    let stream = new_stream();
     let memory = stream.clone_htod(&[1.5_f32, -2.5, 0.0, 0.0])?;
     let (address, _in_use) = memory.device_ptr(&stream);
     // SAFETY: the stream and the memory outlive the device, and nothing else uses them meanwhile.
@@ -214,8 +220,9 @@ fn a_raw_stream_and_pointers_are_adopted() -> Outcome {
 }
 
 #[test]
+#[ignore = "needs an NVIDIA GPU"]
 fn each_rank_works_on_a_stream_and_thread_of_its_own() {
-    let Some(streams) = (0..4).map(|_| new_stream()).collect::<Option<Vec<_>>>() else { return };
+    let streams = [(); 4].map(|()| new_stream());
     std::thread::scope(|scope| {
         for stream in &streams {
             scope.spawn(|| {
@@ -236,6 +243,7 @@ fn other_back_ends_have_no_cuda_handles() {
 
 #[test]
 fn a_placeholder_has_no_address() {
-    let address = cuda::address(&Device::cpu().placeholder(4));
+    let placeholder = Device::cpu().placeholder_for(Layout::contiguous(DType::F32, &[1]).unwrap());
+    let address = cuda::address(placeholder.buffer());
     assert!(matches!(address, Err(Error::Placeholder { .. })), "{address:?}");
 }

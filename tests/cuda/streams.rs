@@ -6,7 +6,7 @@ use std::time::Duration;
 use kvrope::cudarc019::cudarc::driver::{CudaContext, sys};
 use kvrope::{Backend, DType, Device, Error, cuda};
 
-use crate::{Decoder, Outcome, assert_decoded, capture_lock, common, new_stream};
+use crate::{Decoder, Outcome, assert_decoded, capture_lock, new_stream};
 
 const THIS_THREAD: sys::CUstreamCaptureMode =
     sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
@@ -14,12 +14,13 @@ const FLAGS: sys::CUgraphInstantiate_flags =
     sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
 
 #[test]
+#[ignore = "needs an NVIDIA GPU"]
 fn the_first_call_on_a_new_stream_can_be_captured() -> Outcome {
-    let Some(device) = common::open(Backend::Cuda) else { return Ok(()) };
+    let device = Device::open(Backend::Cuda)?;
     let decoder = Decoder::new(&device)?;
     let prepared = device.prepare(&decoder.op())?;
     let kernels = device.kernel_count();
-    for theirs in (0..2).filter_map(|_| new_stream()) {
+    for theirs in (0..2).map(|_| new_stream()) {
         decoder.cache.write(&[0.0_f32; 512])?;
         let _lock = capture_lock();
         theirs.begin_capture(THIS_THREAD)?;
@@ -44,10 +45,9 @@ fn the_first_call_on_a_new_stream_can_be_captured() -> Outcome {
 }
 
 #[test]
+#[ignore = "needs an NVIDIA GPU"]
 fn a_fault_on_a_lent_stream_is_the_devices() -> Outcome {
-    let (Some(device), Some(theirs)) = (common::open(Backend::Cuda), new_stream()) else {
-        return Ok(());
-    };
+    let (device, theirs) = (Device::open(Backend::Cuda)?, new_stream());
     let decoder = Decoder::new(&device)?;
     decoder.slot.write(&[99])?;
     // SAFETY: the stream and the decoder outlive the launch, which is waited for.
@@ -69,12 +69,13 @@ fn a_fault_on_a_lent_stream_is_the_devices() -> Outcome {
 }
 
 #[test]
+#[ignore = "needs an NVIDIA GPU"]
 fn an_enqueued_write_returns_while_the_stream_is_busy() -> Outcome {
     static GATE: std::sync::Barrier = std::sync::Barrier::new(2);
     extern "C" fn hold(_: *mut std::ffi::c_void) {
         GATE.wait();
     }
-    let Some(device) = common::open(Backend::Cuda) else { return Ok(()) };
+    let device = Device::open(Backend::Cuda)?;
     let (slots, _lock) = (device.zeros(DType::I32, &[4096])?, capture_lock());
     CudaContext::new(0)?.bind_to_thread()?;
     // SAFETY: the stream is alive, and the function calls no CUDA.
@@ -93,8 +94,9 @@ fn an_enqueued_write_returns_while_the_stream_is_busy() -> Outcome {
 }
 
 #[test]
+#[ignore = "needs an NVIDIA GPU"]
 fn opening_leaves_the_threads_context_and_a_blocking_streams_capture_alone() -> Outcome {
-    let Some(_keeps_the_context) = common::open(Backend::Cuda) else { return Ok(()) };
+    let _keeps_the_context = Device::open(Backend::Cuda)?;
     let (_lock, mut stream, mut graph) = (capture_lock(), null_mut(), null_mut());
     let open_elsewhere = || {
         let (device, mut current) = (Device::open(Backend::Cuda).unwrap(), null_mut());

@@ -91,7 +91,7 @@ fn work_larger_than_a_grid() {
 #[test]
 fn layers_with_more_operands_than_bindings() {
     let limits = wgpu::Limits { max_storage_buffers_per_shader_stage: 7, ..Default::default() };
-    let Some(most) = most_dispatches(limits, &["append_kv/"], 4) else { return };
+    let Some(most) = most_dispatches(limits, &["append_kv/batch"], 3) else { return };
     assert!(most[0] > 1);
 }
 

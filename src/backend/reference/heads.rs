@@ -149,21 +149,21 @@ impl<'a> LaneAccessors<'a> {
 
     fn stages(&self, values: Vec<f32>, position: i32, turns: &[Turn]) -> Vec<f32> {
         let mut x: Vec<f64> = values.into_iter().map(f64::from).collect();
-        let Lane { unmix, norm, style, boost, .. } = *self.lane;
-        if let Some(n) = unmix {
+        let Lane { src_hadamard, norm, style, position_scale, .. } = *self.lane;
+        if let Some(n) = src_hadamard {
             hadamard(&mut x, n as usize);
         }
-        if let Some(eps) = norm.filter(|_| !style.is_late) {
+        if let Some(eps) = norm.filter(|_| !style.after_rope) {
             self.normalise(&mut x, eps);
         }
         for &Turn { elements: [first, second], cos, sin } in turns {
             let (a, b) = (x[first], x[second]);
             (x[first], x[second]) = (a * cos - b * sin, a * sin + b * cos);
         }
-        if let Some(eps) = norm.filter(|_| style.is_late) {
+        if let Some(eps) = norm.filter(|_| style.after_rope) {
             self.normalise(&mut x, eps);
         }
-        if let Some(factor) = boost.map(|boost| boost.at(position)) {
+        if let Some(factor) = position_scale.map(|position_scale| position_scale.at(position)) {
             x.iter_mut().for_each(|x| *x *= factor);
         }
         if let Some(n) = self.lane.hadamard {
@@ -174,7 +174,7 @@ impl<'a> LaneAccessors<'a> {
 
     fn normalise(&self, x: &mut [f64], eps: f32) {
         let (style, len) = (self.lane.style, x.len() as f64);
-        if style.centres {
+        if style.layer_norm {
             let mean = x.iter().sum::<f64>() / len;
             x.iter_mut().for_each(|x| *x -= mean);
         }

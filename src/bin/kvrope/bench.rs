@@ -62,7 +62,9 @@ pub fn run(args: &Args) -> crate::Outcome {
     for info in devices(args)? {
         // One GPU can be listed under an interface that doesn't open, beside one that does.
         let skip = |error: &kvrope::Error| tell(format!("skipping {info}: {error}"));
-        let Ok(device) = Device::open_listed(&info).inspect_err(skip) else { continue };
+        let Ok(device) = Device::open_at(info.backend(), info.index()).inspect_err(skip) else {
+            continue;
+        };
         opened += 1;
         #[cfg(feature = "cuda")]
         if info.backend() == Backend::Cuda {
@@ -162,7 +164,9 @@ fn compile_in_parallel<'w>(
             scope.spawn(|| {
                 // A software device compiles on its one queue, into a cache on disk that all share.
                 let is_software = device.info().kind() == kvrope::DeviceKind::Software;
-                let own = is_software.then(|| Device::open_listed(device.info()).ok()).flatten();
+                let own = is_software
+                    .then(|| Device::open_at(device.backend(), device.info().index()).ok())
+                    .flatten();
                 let device = own.as_ref().unwrap_or(device);
                 while let Some(workload) = next() {
                     // A failure comes up again, and is reported, when its workload runs.

@@ -89,6 +89,7 @@ pub(super) fn strided_lane(lane: &Lane) -> LaneSpec {
     };
     let written =
         |view: &Option<Operand>| view.as_ref().map_or(Coding::PLAIN, |view| coding(view, true));
+    let stages = lane.stage_flags();
     let is_long = lane.needs_whole_heads() && lane.src.shape[3] > SWEEP;
     LaneSpec {
         src: lane.src.dtype as u32,
@@ -97,16 +98,16 @@ pub(super) fn strided_lane(lane: &Lane) -> LaneSpec {
         out: output(lane.out.as_ref()),
         cache: output(lane.cache.as_ref()),
         codings: [coding(&lane.src, false), written(&lane.out), written(&lane.cache)],
-        norm: lane.norm.is_some().into(),
+        norm: stages.norms.into(),
         style: bits([
-            (lane.style.centres, CENTRES),
-            (lane.style.is_late, NORMS_LATE),
-            (lane.style.weight_offset.is_some(), OFFSETS_WEIGHT),
-            (lane.boost.is_some(), BOOSTS),
+            (stages.layer_norm, CENTRES),
+            (stages.norm_after_rope, NORMS_LATE),
+            (stages.offsets_weight, OFFSETS_WEIGHT),
+            (stages.scales_by_position, BOOSTS),
         ]),
-        hadamard: lane.mixed_run().unwrap_or(0),
-        unmixes: lane.unmix.is_some().into(),
-        mixes: lane.hadamard.is_some().into(),
+        hadamard: stages.hadamard_size.unwrap_or(0),
+        unmixes: stages.hadamard_first.into(),
+        mixes: stages.hadamard_last.into(),
         gathers: lane.src.is_indexed().into(),
         scatters: lane.cache.as_ref().is_some_and(Operand::is_indexed).into(),
         partner: if lane.rotates { SHARED } else { UNROTATED },

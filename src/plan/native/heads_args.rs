@@ -132,7 +132,7 @@ fn fill_lane_extras(extras: &mut LaneExtras, lane: &Lane) -> Result<()> {
     if let Some(bias) = &lane.bias {
         (extras.bias, extras.bias_stride) = (bias.address, bias.strides[3]);
     }
-    if let Some(PositionScale { beta, period, shift }) = lane.boost {
+    if let Some(PositionScale { beta, period, shift }) = lane.position_scale {
         (extras.beta, extras.period, extras.shift) = (beta, period, shift);
     }
     let sides = [Some(&lane.src), lane.out.as_ref(), lane.cache.as_ref()];

@@ -39,7 +39,7 @@ pub(super) fn best(
 fn is_best_wide(lane: &Lane, size: Size, target: &Target) -> bool {
     let is_light = (lane.rotates && !size.is_large)
         && lane.src.shape[3] <= 4 * u64::from(target.subgroup)
-        && !(quantises(lane) || lane.mixed_run().is_some() || sides(lane).any(is_transposed));
+        && !(quantises(lane) || lane.hadamard_size().is_some() || sides(lane).any(is_transposed));
     !is_light && best_width(sides(lane).map(|side| side.dtype), quantises(lane)) == 8
 }
 
@@ -119,7 +119,7 @@ fn partner(lane: &Lane, spec: &LaneSpec, pairing: Pairing, target: &Target) -> O
     // A Hadamard run must not straddle the two halves.
     let keeps_runs = |n| 2 * pairs == head_size && (n == head_size || pairs.is_multiple_of(n));
     let halves = [offset, pairs, head_size / 2].into_iter().all(|run| can_cut(lane, width, run))
-        && lane.mixed_run().is_none_or(keeps_runs);
+        && lane.hadamard_size().is_none_or(keeps_runs);
     Some(match (halves, shuffles) {
         (true, true) if spec.chunks == 1 => SHUFFLED,
         (true, _) => OWN,
@@ -139,7 +139,7 @@ fn parts_and_chunks(lane: &Lane, spec: &LaneSpec, pairs: u32, target: &Target) -
     };
     let parts = match spec.partner {
         OWN => 2,
-        UNROTATED if lane.norm.is_none() && lane.mixed_run().is_none() => {
+        UNROTATED if lane.norm.is_none() && lane.hadamard_size().is_none() => {
             [4, 2].into_iter().find(fills).unwrap_or(1)
         }
         _ => 1,

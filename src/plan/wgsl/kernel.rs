@@ -151,7 +151,7 @@ impl Kernel {
     /// Gives the number of turns in which threads get their runs from the tile. A Hadamard transform
     /// needs all the runs at once.
     pub fn tile_turns(&self) -> u32 {
-        let mixes = |lane: &LaneShape| lane.hadamard.is_some();
+        let mixes = |lane: &LaneShape| lane.stages.hadamard_size.is_some();
         match &self.family {
             Family::Heads(shape) if shape.lanes.iter().flatten().any(mixes) => 1,
             _ => 2,

@@ -4,10 +4,9 @@ use super::cases::SHARED;
 use super::data::Data;
 use super::workload::{Variant, Workload};
 use crate::backend::timing;
-use crate::conformance::{Caller, Case, Named};
+use crate::conformance::{Case, Named};
 use crate::{
-    Buffer, Checked, Cpy, DType, Device, DeviceKind, Layout, Operation, Prepared, Result,
-    RopeTable, Tensor,
+    Buffer, Checked, Cpy, DType, Device, DeviceKind, Layout, Prepared, Result, RopeTable, Tensor,
 };
 
 /// Buffers by name. They must outlive the calls that are bound to them.
@@ -119,16 +118,8 @@ impl<'w> Layers<'w> {
         table: &RopeTable,
     ) -> Result<Vec<Checked<'static>>> {
         let check =
-            |case: &Case| case.call_on(buffers, case.rope.as_ref().map(|_| table), self.device)?;
+            |case: &Case| case.call_on(buffers, case.rope.as_ref().map(|_| table), self.device);
         self.calls.iter().map(check).collect()
-    }
-}
-
-impl Caller for Device {
-    type Output = Result<Checked<'static>>;
-
-    fn call(&self, op: &impl Operation<'static>) -> Self::Output {
-        self.check(op)
     }
 }
 

@@ -188,15 +188,24 @@ mod tests {
     use super::*;
     use crate::Device;
 
-    /// The verdicts on a layer before and after `call` has run on its buffers.
-    fn verdicts(workload: &Workload, call: &Workload) -> Result<[Option<String>; 2]> {
+    type Buffers = Named<Buffer<'static>>;
+
+    fn run(workload: &Workload, cpu: &Device, buffers: &Buffers) -> Result<()> {
+        Layers::new(cpu, workload)?.calls(buffers)?.iter().try_for_each(|call| cpu.run(call))
+    }
+
+    /// The verdicts on a layer before and after `work` on its buffers.
+    fn verdicts(
+        workload: &Workload,
+        work: impl FnOnce(&Device, &Buffers) -> Result<()>,
+    ) -> Result<[Option<String>; 2]> {
         let (cpu, case) = (Device::reference(), workload.case()?);
         let (layers, data) = (Layers::new(&cpu, workload)?, Data::of(workload, &case)?);
         let (shared, layer) = layers.filled(&data)?;
         let buffers = layer()?.beside(&shared);
         let verdict = || pollster::block_on(workload.first_mismatch(&case, &data, &buffers));
         let before = verdict()?;
-        Layers::new(&cpu, call)?.calls(&buffers)?.iter().try_for_each(|call| cpu.run(call))?;
+        work(&cpu, &buffers)?;
         Ok([before, verdict()?])
     }
 
@@ -207,7 +216,7 @@ mod tests {
             let least = if full.op == OpName::Attend { PAGE_SIZE } else { 2 };
             let small = Workload { tokens: least, sequences: full.sequences.min(2), ..full };
             if seen.insert(small.to_string().rsplit_once('/').map(|(name, _)| name.to_owned())) {
-                let [before, after] = verdicts(&small, &small).unwrap();
+                let [before, after] = verdicts(&small, |cpu, all| run(&small, cpu, all)).unwrap();
                 assert!(before.is_some(), "{small} passed without running");
                 assert_eq!(after, None, "{small}");
             }
@@ -218,8 +227,14 @@ mod tests {
     fn attention_that_leaves_out_one_period_of_its_entries_is_wrong() {
         let masked = standard().into_iter().find(|workload| workload.is(Variant::Mask)).unwrap();
         let [whole, part] = [4, 3].map(|n| Workload { tokens: n * PERIOD_SLOTS, ..masked.clone() });
-        assert!(
-            verdicts(&whole, &part).unwrap()[1].as_ref().is_some_and(|why| why.contains("lse"))
-        );
+        // The entries repeat, so `out` can look right, as it is made to here.
+        let work = |cpu: &Device, all: &Buffers| {
+            run(&whole, cpu, all)?;
+            let mut but_out = all.clone();
+            but_out.insert("out".into(), cpu.allocate(all["out"].len())?);
+            run(&part, cpu, &but_out)
+        };
+        let [_, after] = verdicts(&whole, work).unwrap();
+        assert!(after.as_ref().is_some_and(|why| why.contains("lse")), "{after:?}");
     }
 }

@@ -64,7 +64,7 @@ pub(super) enum Variant {
     InPlace,
     /// Q and K get an RMS norm with a weight.
     Norm,
-    /// Every head is mixed whole.
+    /// Every head gets one Hadamard transform.
     Hadamard,
     /// The same result from `rope` and `set_rows`, through an f32 tensor.
     Unfused,
@@ -76,7 +76,7 @@ pub(super) enum Variant {
     Paged,
     /// The model is DeepSeek V3, whose values are a latent.
     Latent,
-    /// `read_kv` unmixes every head whole, and turns K by deltas.
+    /// `read_kv` undoes that transform, and rotates K by deltas.
     HadamardDeltas,
     /// `move_kv` lists slots, and promises that no destination is a source.
     Slots,

@@ -4,16 +4,9 @@ use super::case::Named;
 use super::coding::{DYNAMIC, STATIC};
 use super::{AttentionSpec, Case, OpName, PositionScale, StageSpec};
 use crate::{
-    AppendKv, ApplyRope, Attend, Buffer, Cpy, Error, MoveKv, Operation, ReadKv, RopeSetRows,
-    RopeTable, Set, SetRows, Shift, Stages, Tensor,
+    AppendKv, ApplyRope, Attend, Buffer, Checked, Cpy, Device, Error, MoveKv, Operation, ReadKv,
+    RopeSetRows, RopeTable, Set, SetRows, Shift, Stages, Tensor,
 };
-
-/// Does something with an operation of any type.
-pub(crate) trait Caller {
-    type Output;
-
-    fn call(&self, op: &impl Operation<'static>) -> Self::Output;
-}
 
 impl Case {
     /// The operand `name`, with its quantiser and its scales.
@@ -61,13 +54,13 @@ impl Case {
         }
     }
 
-    /// Hands `caller` the operation on these buffers. It fails if a view is refused.
-    pub(crate) fn call_on<C: Caller>(
+    /// The operation on these buffers of `device`, unless the library refuses it.
+    pub(crate) fn call_on(
         &self,
         buffers: &Named<Buffer<'static>>,
         rope: Option<&RopeTable>,
-        caller: &C,
-    ) -> crate::Result<C::Output> {
+        device: &Device,
+    ) -> crate::Result<Checked<'static>> {
         let mut tensors = Named::new();
         for name in self.tensors.keys() {
             tensors.insert(name.clone(), self.tensor(name, buffers)?);
@@ -86,29 +79,27 @@ impl Case {
         let hadamard = |lane: &str| self.hadamard.get(lane).copied();
         let (t, optional) = (|name: &str| &tensors[name], |name: &str| tensors.get(name));
         let (stages, cos_sin) = (|lane| self.stages_of(lane, &tensors), optional("cos_sin"));
-        Ok(match (self.op, rope, &self.region) {
-            (OpName::Cpy, ..) => {
-                caller.call(&Cpy { src: t("src"), dst: t("dst"), hadamard: hadamard("src") })
-            }
-            (OpName::Set, _, Some(region)) => caller.call(&Set {
+        let op: &dyn Operation<'static> = match (self.op, rope, &self.region) {
+            (OpName::Cpy, ..) => &Cpy { src: t("src"), dst: t("dst"), hadamard: hadamard("src") },
+            (OpName::Set, _, Some(region)) => &Set {
                 base: optional("base"),
                 ..Set::new(t("src"), t("dst"), region.offset, &region.strides)
-            }),
-            (OpName::SetRows, ..) => caller.call(&SetRows {
+            },
+            (OpName::SetRows, ..) => &SetRows {
                 by_tokens: self.scatters_tokens(),
                 ..SetRows::new(t("src"), t("rows"), t("dst"))
-            }),
-            (OpName::Rope, Some(rope), _) => caller.call(&ApplyRope {
+            },
+            (OpName::Rope, Some(rope), _) => &ApplyRope {
                 cos_sin,
                 stages: stages("src"),
                 ..ApplyRope::new(t("src"), t("positions"), t("dst"), rope)
-            }),
-            (OpName::RopeSetRows, Some(rope), _) => caller.call(&RopeSetRows {
+            },
+            (OpName::RopeSetRows, Some(rope), _) => &RopeSetRows {
                 cos_sin,
                 stages: stages("src"),
                 ..RopeSetRows::new(t("src"), t("positions"), t("rows"), t("dst"), rope)
-            }),
-            (OpName::AppendKv, ..) => caller.call(&AppendKv {
+            },
+            (OpName::AppendKv, ..) => &AppendKv {
                 k_cache: optional("k_cache"),
                 rows: optional("rows"),
                 k_out: optional("k_out"),
@@ -127,14 +118,14 @@ impl Case {
                 allow_fewer_rows: self.allow_fewer_rows,
                 reserved_slot: self.reserved_slot,
                 ..AppendKv::uncached(t("k"))
-            }),
-            (OpName::Shift, Some(rope), _) => caller.call(&Shift {
+            },
+            (OpName::Shift, Some(rope), _) => &Shift {
                 rows: optional("rows"),
                 disjoint: self.disjoint,
                 hadamard: hadamard("cache"),
                 ..Shift::new(t("cache"), t("deltas"), rope)
-            }),
-            (OpName::ReadKv, ..) => caller.call(&ReadKv {
+            },
+            (OpName::ReadKv, ..) => &ReadKv {
                 k_cache: t("k_cache"),
                 indices: optional("pages").unwrap_or_else(|| t("rows")),
                 by_pages: optional("pages").is_some(),
@@ -145,8 +136,8 @@ impl Case {
                 rope,
                 key_hadamard: hadamard("k"),
                 value_hadamard: hadamard("v"),
-            }),
-            (OpName::MoveKv, ..) => caller.call(&MoveKv {
+            },
+            (OpName::MoveKv, ..) => &MoveKv {
                 src: t("src"),
                 from: optional("from_pages").unwrap_or_else(|| t("from")),
                 dst: t("dst"),
@@ -154,11 +145,11 @@ impl Case {
                 by_pages: optional("from_pages").is_some(),
                 disjoint: self.disjoint,
                 in_order: self.in_order,
-            }),
+            },
             (OpName::Attend, ..) => {
                 let AttentionSpec { scale, soft_cap, window } =
                     self.attention.clone().unwrap_or_default();
-                caller.call(&Attend {
+                &Attend {
                     pages: optional("pages"),
                     rows: optional("rows"),
                     lengths: optional("lengths"),
@@ -172,9 +163,10 @@ impl Case {
                     key_hadamard: hadamard("k"),
                     value_hadamard: hadamard("v"),
                     ..Attend::new(t("q"), t("k_cache"), t("v_cache"), t("out"))
-                })
+                }
             }
             _ => return Err(Error::Missing { given: "op", missing: "rope or region" }),
-        })
+        };
+        Ok(Checked::new(device, &op.validate(device)?))
     }
 }

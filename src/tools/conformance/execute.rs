@@ -4,9 +4,9 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::case::Named;
-use super::{Bytes, Caller, Case, OpName};
+use super::{Bytes, Case, OpName};
 use crate::error::{Error, parse_name};
-use crate::{Buffer, Device, Operation};
+use crate::{Buffer, Device};
 
 /// Zero strides let a few bytes stand for any amount of work. So a tensor has at most two elements
 /// for each byte of its case, which is more than any dtype packs, and this many besides.
@@ -120,6 +120,7 @@ impl Case {
         sizes[first_axis..].iter().fold(list.len(), |n, &size| n.saturating_mul(size)) as u64
     }
 
+    /// Gives the kernels that it is known to launch. With no `launch`, it only plans.
     fn launch(
         &self,
         device: &Device,
@@ -134,56 +135,29 @@ impl Case {
                 Err(_) => Stop::Refused(error),
             })
         });
-        let rope = rope.transpose()?;
-        let layouts = self.tensors.values().filter_map(|tensor| tensor.layout().ok());
-        let largest = layouts.map(|layout| layout.len()).max().unwrap_or(0);
-        let largest = largest.max(self.elements_listed());
-        let limit = SPARE_ELEMENTS + 2 * buffers.values().map(Buffer::len).sum::<u64>();
-        let launcher = Launcher { device, launch, largest, limit };
-        self.call_on(buffers, rope.as_ref(), &launcher).map_err(Stop::Refused)?
-    }
-}
-
-struct Launcher<'a> {
-    device: &'a Device,
-    /// `None` only plans.
-    launch: Option<Launch>,
-    /// Elements in the largest operand, and the most that it may have.
-    largest: u64,
-    limit: u64,
-}
-
-impl Caller for Launcher<'_> {
-    type Output = Result<Vec<String>, Stop>;
-
-    fn call(&self, op: &impl Operation<'static>) -> Self::Output {
-        let is_valid = op.validate(self.device).is_ok();
-        if is_valid && self.largest > self.limit {
-            let what = "the element count of a case's tensor";
-            return Err(Error::Limit { what, requested: self.largest, limit: self.limit }.into());
-        }
-        self.launch(op).map_err(|error| if is_valid { error.into() } else { Stop::Refused(error) })
-    }
-}
-
-impl Launcher<'_> {
-    fn launch(&self, op: &impl Operation<'static>) -> crate::Result<Vec<String>> {
+        let op =
+            self.call_on(buffers, rope.transpose()?.as_ref(), device).map_err(Stop::Refused)?;
+        self.check_size(buffers)?;
         let mut kernels = Vec::new();
-        match self.launch {
-            Some(Launch::Direct) => self.device.run(op)?,
-            Some(Launch::Prepared) => self.device.prepare(op)?.run(op)?,
+        match launch {
+            Some(Launch::Direct) => device.run(&op)?,
+            Some(Launch::Prepared) => device.prepare(&op)?.run(&op)?,
             Some(Launch::Bound) => {
-                let bound = self.device.prepare(op)?.bind(op)?;
+                let bound = device.prepare(&op)?.bind(&op)?;
                 bound.launch()?;
                 kernels = bound.kernels();
             }
-            None => {
-                let call = op.validate(self.device)?;
-                self.device.with_planned_scratch(&call, |call| {
-                    self.device.engine().check(call, &mut |kernel| kernels.push(kernel.to_string()))
-                })?;
-            }
+            None => device.with_planned_scratch(&op.call(), |call| {
+                device.engine().check(call, &mut |kernel| kernels.push(kernel.to_string()))
+            })?,
         }
         Ok(kernels)
+    }
+
+    fn check_size(&self, buffers: &Named<Buffer<'static>>) -> crate::Result<()> {
+        let layouts = self.tensors.values().filter_map(|tensor| tensor.layout().ok());
+        let requested = layouts.map(|layout| layout.len()).fold(self.elements_listed(), u64::max);
+        let limit = SPARE_ELEMENTS + 2 * buffers.values().map(Buffer::len).sum::<u64>();
+        Error::check_limit("the element count of a case's tensor", requested, limit)
     }
 }

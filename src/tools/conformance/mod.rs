@@ -18,7 +18,6 @@ mod subset;
 mod suite;
 mod view;
 
-pub(crate) use call::Caller;
 pub(crate) use case::Named;
 pub use case::{AttentionSpec, Bytes, Case, Expect, OpName, PositionScale, Region, StageSpec};
 pub(crate) use coding::{DYNAMIC, STATIC};

@@ -44,7 +44,8 @@ fn launch(device: &Device, is_small: bool, op: &impl Operation<'static>) {
 fn call(data: &mut Unstructured<'_>) -> Option<()> {
     let cpu = Device::cpu();
     let is_real = data.arbitrary().ok()?;
-    let buffer = if is_real { cpu.allocate(BYTES).ok()? } else { cpu.placeholder(u64::MAX) };
+    let vast = cpu.placeholder_for(Layout::contiguous(DType::U8, &[1 << 60]).unwrap());
+    let buffer = if is_real { cpu.allocate(BYTES).ok()? } else { vast.buffer().clone() };
     let (op, mode) = (data.int_in_range(0..=6).ok()?, *data.choose(RopeMode::ALL).ok()?);
     let rope = cpu.rope(&Rope::new(mode, 2, 1e4).sections([1; 4])).ok()?;
     let views = (0..[2, 2, 2, 3, 3, 4, 5][op]).map(|_| view(data, &buffer));

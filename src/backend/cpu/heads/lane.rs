@@ -21,12 +21,12 @@ pub(super) struct Lane<'a> {
     heads: u64,
     width: usize,
     way: Way,
-    unmix: Option<u32>,
+    src_hadamard: Option<u32>,
     norm: Option<(f32, NormStyle)>,
     weight: Option<Input<'a>>,
     bias: Option<Input<'a>>,
     pairing: Option<Pairing>,
-    boost: Option<PositionScale>,
+    position_scale: Option<PositionScale>,
     hadamard: Option<u32>,
 }
 
@@ -61,12 +61,12 @@ impl<'a> Lane<'a> {
             heads,
             width: width as usize,
             way: Way::Converted,
-            unmix: lane.unmix,
+            src_hadamard: lane.src_hadamard,
             norm: lane.norm.map(|eps| (eps, lane.style)),
             weight: lane.weight.as_ref().map(|weight| context.heads(memory, weight)),
             bias: lane.bias.as_ref().map(|bias| context.heads(memory, bias)),
             pairing,
-            boost: lane.boost,
+            position_scale: lane.position_scale,
             hadamard: lane.hadamard,
         };
         this.way = this.quickest_way(lane);
@@ -75,7 +75,7 @@ impl<'a> Lane<'a> {
 
     fn quickest_way(&self, lane: &op::Lane) -> Way {
         let only_rotates =
-            lane.norm.is_none() && lane.boost.is_none() && lane.mixed_run().is_none();
+            lane.norm.is_none() && lane.position_scale.is_none() && lane.hadamard_size().is_none();
         let is_scaled = self.src.is_scaled() || self.outputs.iter().flatten().any(Side::is_scaled);
         let is_dense_f32 = match &self.outputs {
             [Some(out), None] | [None, Some(out)] => out.is_dense_f32() && self.src.is_dense_f32(),
@@ -165,21 +165,26 @@ impl<'a> Lane<'a> {
             scratch.input()
         };
         let mut values = src.read(kernels, &scratch, size);
-        if let Some(n) = self.unmix {
+        if let Some(n) = self.src_hadamard {
             values = mix(&values, n);
         }
-        if let Some(early) = self.norm.filter(|(_, style)| !style.is_late) {
+        if let Some(early) = self.norm.filter(|(_, style)| !style.after_rope) {
             values = norm(&values, early);
         }
         if self.pairing.is_some() {
             self.rotate(kernels, token, &values, &scratch, size);
             values = scratch.input();
         }
-        if let Some(late) = self.norm.filter(|(_, style)| style.is_late) {
+        if let Some(late) = self.norm.filter(|(_, style)| style.after_rope) {
             values = norm(&values, late);
         }
-        if let Some(boost) = self.boost {
-            kernels.scale(&values, &scratch, size, &Scaling::by(boost.at(token.position) as f32));
+        if let Some(position_scale) = self.position_scale {
+            kernels.scale(
+                &values,
+                &scratch,
+                size,
+                &Scaling::by(position_scale.at(token.position) as f32),
+            );
             values = scratch.input();
         }
         if let Some(n) = self.hadamard {

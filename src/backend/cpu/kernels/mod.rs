@@ -175,7 +175,7 @@ impl<S: Isa> Kernels for S {
 
     fn norm(&self, from: &Input<'_>, to: &Output<'_>, size: Size, norm: Norm<'_>) {
         let isa = *self;
-        if norm.style.centres || norm.style.weight_offset.is_some() || norm.bias.is_some() {
+        if norm.style.layer_norm || norm.style.weight_offset.is_some() || norm.bias.is_some() {
             for_each_row!(isa, from, to, size, stages::norm::<S, false>(isa, from, to, norm));
         } else {
             for_each_row!(isa, from, to, size, stages::norm::<S, true>(isa, from, to, norm));

@@ -62,7 +62,7 @@ pub(super) fn norm<S: Isa, const IS_PLAIN: bool>(
     const TINY: f32 = 1e-24;
     let (count, zero) = ((from.len() / 4) as f32, f32x8::splat(isa, 0.0));
     let (mut total, mut squares, mut centre) = (zero, zero, None);
-    if !IS_PLAIN && norm.style.centres {
+    if !IS_PLAIN && norm.style.layer_norm {
         for at in (0..from.len()).step_by(2 * VECTOR) {
             total += from.load_f32(isa, at) + from.load_f32(isa, at + VECTOR);
         }
@@ -107,7 +107,7 @@ fn norm_in_f64(from: Source<'_>, to: Sink<'_>, norm: &Norm<'_>) {
     let elements = (0..from.len()).step_by(4);
     let (values, count) =
         (elements.clone().map(|at| f64::from(read(from, at))), elements.len() as f64);
-    let centre = if norm.style.centres { values.clone().sum::<f64>() / count } else { 0.0 };
+    let centre = if norm.style.layer_norm { values.clone().sum::<f64>() / count } else { 0.0 };
     let squares: f64 = values.clone().map(|x| (x - centre).powi(2)).sum();
     let root = (squares / count + f64::from(norm.eps)).sqrt();
     let offset = |weight: f32| norm.style.weight_offset.map_or(weight, |offset| weight + offset);

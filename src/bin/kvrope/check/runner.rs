@@ -137,7 +137,7 @@ fn run_batches(
                 let own = if job == 0 {
                     device.clone()
                 } else {
-                    Device::open_listed(device.info()).ok()?
+                    Device::open_at(device.backend(), device.info().index()).ok()?
                 };
                 let mut queue =
                     std::iter::from_fn(|| batches.get(next.fetch_add(1, Relaxed))).flatten();

@@ -69,7 +69,7 @@ impl HeadsPiece {
             }
         }
         // Beside the caller's angles, the steps only say which axis a pair follows.
-        let has_steps = shapes.iter().flatten().any(|lane| lane.rotates)
+        let has_steps = shapes.iter().flatten().any(|lane| lane.stages.rotates)
             && (has_sections || accesses[COS_SIN].is_none());
         let shape = HeadsShape {
             lanes: shapes,
@@ -177,7 +177,7 @@ impl HeadsPiece {
         let teams = self.batches * teams_per_token;
         let eps = lane.stages.norm.unwrap_or(0.0);
         let PositionScale { beta, period, shift } =
-            lane.stages.boost.unwrap_or(PositionScale { beta: 0.0, period: 1, shift: 0 });
+            lane.stages.position_scale.unwrap_or(PositionScale { beta: 0.0, period: 1, shift: 0 });
         let params = LaneParams {
             teams: (teams * self.token_count().min(self.at_once())) as u32,
             teams_per_token: teams_per_token as u32,

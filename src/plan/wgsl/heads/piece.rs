@@ -157,7 +157,7 @@ impl HeadsPiece {
     pub(super) fn lane_operands(&self, lane: usize) -> impl Iterator<Item = (usize, Operand)> {
         let (ops, stages) = (LaneOperands::of(lane), self.lanes[lane].as_ref().map(|l| &l.stages));
         let rotates = stages.is_some_and(|stages| stages.rotates);
-        let has_positions = rotates || stages.is_some_and(|stages| stages.boost.is_some());
+        let has_positions = rotates || stages.is_some_and(|stages| stages.position_scale.is_some());
         let indices = [ops.src, ops.cache].map(|op| Some(self.windows[op]?.index));
         let shared = [has_positions.then_some(POSITIONS), rotates.then_some(COS_SIN)];
         let all = shared.into_iter().chain(indices).flatten().chain(ops.all());
@@ -233,5 +233,5 @@ fn with_whole_sectors(lane: &Lane) -> Option<Lane> {
 pub(super) fn granule(lane: &Lane) -> Option<u64> {
     let blocks = lane.outputs().chain([&lane.src]).map(|operand| operand.dtype.block_len());
     let needs_whole = lane.needs_whole_heads() && lane.src.shape[3] > 0;
-    blocks.chain(lane.mixed_run().map(u64::from)).max().filter(|_| !needs_whole)
+    blocks.chain(lane.hadamard_size().map(u64::from)).max().filter(|_| !needs_whole)
 }

@@ -2,7 +2,7 @@
 
 use super::piece::{HeadsPiece, granule};
 use crate::format::BLOCK;
-use crate::op::{Addressing, Lane, Operand};
+use crate::op::{Addressing, Lane, Operand, StageFlags};
 use crate::plan::wgsl::growth::Share;
 use crate::plan::wgsl::{Access, LANES, LaneOperands, STRIP, Scaling, Table};
 use crate::rope::Pairing;
@@ -52,22 +52,13 @@ pub(crate) struct LaneShape {
     pub source_rows: Option<usize>,
     /// Whether its second output is indexed.
     pub scatters: bool,
-    pub norms: bool,
-    pub centres: bool,
-    pub norms_late: bool,
-    pub offsets_weight: bool,
+    pub stages: StageFlags,
     /// Whether the norm holds for values whose squares are too small for f32.
     pub magnifies: bool,
-    pub rotates: bool,
     /// Whether every element is in a pair.
     pub rotates_all: bool,
     /// Whether both elements of a pair are in one vector.
     pub holds_pairs: bool,
-    pub boosts: bool,
-    pub hadamard: Option<u32>,
-    /// Whether the Hadamard transform comes before the other stages, and whether after them.
-    pub unmixes: bool,
-    pub mixes: bool,
     pub uses_tile: bool,
     /// Whether neighbouring threads join their 4-bit codes into words, which needs no tile.
     pub joins_halves: bool,
@@ -106,7 +97,7 @@ pub(crate) struct Team {
 impl LaneShape {
     /// Says whether a team's members exchange values, and so have to be in one workgroup.
     pub fn cooperates(&self) -> bool {
-        self.norms || self.uses_tile || self.joins_halves || self.finds_scales
+        self.stages.norms || self.uses_tile || self.joins_halves || self.finds_scales
     }
 
     pub fn team(&self, threads: u32) -> Team {
@@ -129,7 +120,7 @@ impl LaneShape {
 
     /// Says whether it only moves bits, and so needs no codec.
     pub fn is_verbatim(&self) -> bool {
-        self.keeps_bits.iter().flatten().all(|&keeps| keeps) && !self.rotates
+        self.keeps_bits.iter().flatten().all(|&keeps| keeps) && !self.stages.rotates
     }
 
     /// Gives the shape that works for any layout and pairing, and any head size that the signature
@@ -146,19 +137,12 @@ impl LaneShape {
             across: None,
             source_rows: piece.windows[src].map(|window| window.index),
             scatters: lane.cache.is_some_and(|cache| cache.is_indexed()),
-            norms: lane.norm.is_some(),
-            centres: lane.style.centres,
-            norms_late: lane.norm.is_some() && lane.style.is_late,
-            offsets_weight: lane.style.weight_offset.is_some(),
+            stages: lane.stage_flags(),
             magnifies: lane.norm.is_some(),
-            rotates: lane.rotates,
             rotates_all: false,
             holds_pairs: false,
-            boosts: lane.boost.is_some(),
-            hadamard: lane.mixed_run(),
-            unmixes: lane.unmix.is_some(),
-            mixes: lane.hadamard.is_some(),
-            uses_tile: lane.mixed_run().is_some() || lane.outputs().any(|out| out.dtype.is_block()),
+            uses_tile: lane.hadamard_size().is_some()
+                || lane.outputs().any(|out| out.dtype.is_block()),
             joins_halves: false,
             finds_scales: lane.outputs().any(|out| out.group().is_some()),
             keeps_bits: [lane.out, lane.cache].map(|out| Some(lane.keeps_bits(&out?))),
@@ -216,7 +200,7 @@ impl LaneShape {
         let cache = lane.cache.filter(|cache| cache.is_indexed() && lane.out.is_none())?;
         let size = cache.dtype.block_bytes();
         let is_transposed = cache.strides[1] == size && cache.strides[3] != size;
-        let has_stages = self.cooperates() || self.rotates || self.boosts;
+        let has_stages = self.cooperates() || self.stages.rotates || self.stages.scales_by_position;
         let is_plain =
             self.source_rows.is_none() && cache.run == 1 && Scaling::of(&cache, true).is_none();
         let fits = !self.is_cut && self.head_size.is_multiple_of(8);
@@ -243,7 +227,7 @@ impl LaneShape {
         let op = LaneOperands::of(number).out;
         let fills_words =
             |out: &Operand| out.dtype == DType::E2M1 && self.widest_access(piece, op, out).packed;
-        let is_simple = self.width == 4 && self.hadamard.is_none();
+        let is_simple = self.width == 4 && self.stages.hadamard_size.is_none();
         (self.uses_tile && is_simple && self.head_size <= LONGEST_JOINED)
             && lane.outputs().filter(|out| out.dtype.is_block()).all(fills_words)
     }

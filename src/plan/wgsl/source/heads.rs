@@ -30,10 +30,10 @@ pub(super) fn join(scope: &Scope, kernel: &Kernel, shape: &HeadsShape, out: &mut
         .with("in_order", shape.in_order);
     scope.expand(fragment!("access/slots"), out);
     scope.expand(fragment!("families/heads/heads"), out);
-    if lanes.clone().any(|(_, lane)| lane.norms) {
+    if lanes.clone().any(|(_, lane)| lane.stages.norms) {
         scope.expand(fragment!("families/heads/norm"), out);
     }
-    if lanes.clone().any(|(_, lane)| lane.hadamard.is_some()) {
+    if lanes.clone().any(|(_, lane)| lane.stages.hadamard_size.is_some()) {
         scope.expand(fragment!("families/heads/hadamard"), out);
     }
     for (op, text) in [
@@ -67,8 +67,9 @@ fn join_lane(scope: Scope, kernel: &Kernel, number: usize, lane: &LaneShape, out
     let held_places = team.members * team.items / team.heads;
     let is_long = team.items > MOST_KEPT_ITEMS;
     let decodes_on_load = is_long || has(src_scales);
-    let decodes_together = !decodes_on_load && (lane.cooperates() || lane.boosts);
-    let hadamard = lane.hadamard.unwrap_or(1);
+    let decodes_together =
+        !decodes_on_load && (lane.cooperates() || lane.stages.scales_by_position);
+    let hadamard = lane.stages.hadamard_size.unwrap_or(1);
     let scope = scope
         .with("lane", number)
         .with("src", ops.src)
@@ -110,24 +111,25 @@ fn join_lane(scope: Scope, kernel: &Kernel, number: usize, lane: &LaneShape, out
         .with("cooperates", lane.cooperates())
         .with("uses_tile", lane.uses_tile)
         .with("joins_halves", lane.joins_halves)
-        .with("norms", lane.norms)
-        .with("centres", lane.centres)
-        .with("norms_late", lane.norms_late)
-        .with("offsets_weight", lane.offsets_weight)
-        .with("boosts", lane.boosts)
-        .with("has_positions", lane.rotates || lane.boosts)
+        .with("norms", lane.stages.norms)
+        .with("centres", lane.stages.layer_norm)
+        .with("norms_late", lane.stages.norm_after_rope)
+        .with("offsets_weight", lane.stages.offsets_weight)
+        .with("boosts", lane.stages.scales_by_position)
+        .with("has_positions", lane.stages.rotates || lane.stages.scales_by_position)
         .with("magnifies", lane.magnifies)
-        .with("rotates", lane.rotates)
+        .with("rotates", lane.stages.rotates)
         .with("rotates_all", lane.rotates_all)
         .with("holds_pairs", lane.holds_pairs)
         .with("hadamard", hadamard)
         .with("mix_scale", format_args!("{:?}", f64::from(hadamard).sqrt().recip()))
-        .with("unmixes", lane.unmixes)
-        .with("mixes", lane.mixes)
+        .with("unmixes", lane.stages.hadamard_first)
+        .with("mixes", lane.stages.hadamard_last)
         // Blocks are encoded from the runs that the Hadamard leaves, with no second trip through the tile.
         .with(
             "mixes_on_output",
-            lane.mixes && outputs.clone().all(|op| is_blocks(&op) && !is_scaled(&op)),
+            lane.stages.hadamard_last
+                && outputs.clone().all(|op| is_blocks(&op) && !is_scaled(&op)),
         );
     if let (Some(tokens), Some(cache)) = (lane.across, &kernel.accesses[ops.cache]) {
         let scope = with_operand(scope, kernel, ops.cache, cache).with("strip", STRIP);

@@ -83,7 +83,7 @@ impl Maker {
     }
 
     /// Makes any side of a lane, which can have scales or runs.
-    fn elaborate(&mut self, shape: &[u64]) -> Tensor<'static> {
+    fn scaled(&mut self, shape: &[u64]) -> Tensor<'static> {
         let &[ref outer @ .., heads, size] = shape else { unreachable!() };
         let dtype = self.pick(&[I8, F8E4M3, E2M1][..if size.is_multiple_of(32) { 3 } else { 2 }]);
         match self.rng.u32(..6) {
@@ -155,7 +155,13 @@ impl Maker {
         compare(&call.op, found);
 
         let Some(tokens) = call.op.tokens().map(|most| self.rng.u64(..=most)) else { return };
-        let Some(counted) = plan_counted(&call, &limits, self.rng.bool()).unwrap() else { return };
+        let Some(counted) = plan_counted(&call, &limits, self.rng.bool()).unwrap() else {
+            // Only tight limits, or a scatter of several batches, keep a call from counting.
+            let is_batched =
+                matches!(&call.op, Op::SetRows { src, .. } if src.shape[..2] != [1, 1]);
+            let with_room = plan_counted(&call, &Limits::WEBGPU, false).unwrap();
+            return assert!(is_batched || with_room.is_some(), "{:#?}", call.op);
+        };
         let (mut found, fewer) = (Trips::default(), call.op.with_tokens(tokens));
         for (dispatch, growth) in &counted {
             let grid = growth.grid(tokens);
@@ -239,10 +245,10 @@ proptest::proptest! {
         let mut make = Maker::new(seed);
         let [batches, tokens, heads, size, pages, page_size] = make.sizes();
         let [q, k, v] = [(); 3].map(|()| make.floats(&[batches, tokens, heads, size]));
-        let q_copy = make.elaborate(q.shape());
+        let q_copy = make.scaled(q.shape());
         let (indexed, angles) = (make.rng.u64(..=tokens), make.rng.u64(1..40));
         let [positions, rows] = [tokens, indexed].map(|tokens| make.indices(&[batches, tokens]));
-        let [k_cache, v_cache] = [(); 2].map(|()| make.elaborate(&[pages, page_size, heads, size]));
+        let [k_cache, v_cache] = [(); 2].map(|()| make.scaled(&[pages, page_size, heads, size]));
         let (rope, cos_sin) = (make.rope(size), make.floats(&[angles, size]));
         let layer = AppendKv::new(&k, &k_cache, &rows).rope(&positions, &rope).allow_fewer_rows(true);
         let layer = layer.queries(&q, &q).queries_copy(&q_copy).values(&v, &v_cache).keys_out(&k);
@@ -255,8 +261,8 @@ proptest::proptest! {
     fn a_read(seed: u64) {
         let mut make = Maker::new(seed);
         let [batches, tokens, heads, size, pages, page_size] = make.sizes();
-        let [k_cache, v_cache] = [(); 2].map(|()| make.elaborate(&[pages, page_size, heads, size]));
-        let [k, v] = [(); 2].map(|()| make.elaborate(&[batches, tokens, heads, size]));
+        let [k_cache, v_cache] = [(); 2].map(|()| make.scaled(&[pages, page_size, heads, size]));
+        let [k, v] = [(); 2].map(|()| make.scaled(&[batches, tokens, heads, size]));
         let ([indices, deltas], rope) = ([(); 2].map(|()| make.indices(&[batches, tokens])), make.rope(size));
         let read = make.pick(&[ReadKv::by_rows, ReadKv::by_pages])(&k_cache, &indices, &k).values(&v_cache, &v);
         let read = make.pick(&[read, read, read.rope(&deltas, &rope)]);
@@ -291,7 +297,7 @@ proptest::proptest! {
     fn a_shift(seed: u64) {
         let mut make = Maker::new(seed);
         let [_, listed, heads, size, pages, page_size] = make.sizes();
-        let (cache, rope) = (make.elaborate(&[pages, page_size, heads, size]), make.rope(size));
+        let (cache, rope) = (make.scaled(&[pages, page_size, heads, size]), make.rope(size));
         let [rows, deltas, all] = [listed, listed, pages * page_size].map(|len| make.indices(&[len]));
         make.check(&Shift::new(&cache, &deltas, &rope).rows(&rows));
         make.check(&Shift::new(&cache, &all, &rope));

@@ -187,10 +187,10 @@ impl<'a> Replay<'a> {
             true => from.and(slot(ROWS, &lane.cache).flatten()),
             false => has(ops.cache).then_some([batch, token]),
         };
-        let position = (own.rotates || own.boosts)
+        let position = (own.stages.rotates || own.stages.scales_by_position)
             .then(|| self.resolve(POSITIONS, address(POSITIONS, [0, 0, batch, token]), 0));
         let mut angles = None;
-        if let Some(position) = position.filter(|_| own.rotates && has(COS_SIN)) {
+        if let Some(position) = position.filter(|_| own.stages.rotates && has(COS_SIN)) {
             let row = index_at(position, u64::from(job.last_angles) + 1).unwrap_or(0) as u32;
             let Some(row) = row.checked_sub(job.first_angles).filter(|&row| row < job.angles)
             else {

@@ -118,7 +118,8 @@ impl Trips {
     fn add_heads(&mut self, op: &Heads) {
         for lane in &op.lanes {
             for at in all([op.batches, op.tokens, lane.src.shape[2], lane.src.shape[3]]) {
-                let positions = op.positions.filter(|_| lane.rotates || lane.boost.is_some());
+                let positions =
+                    op.positions.filter(|_| lane.rotates || lane.position_scale.is_some());
                 let position = positions.map(|all| address(&all, [0, 0, at[0], at[1]]));
                 let cos_sin = op.rotation.and_then(|turn| turn.cos_sin).filter(|_| lane.rotates);
                 let angles = cos_sin.zip(position).map(|(CosSin { table, .. }, position)| {

@@ -42,7 +42,7 @@ impl Noisy {
 
 /// The stages of one lane.
 pub(super) struct Stages {
-    unmix: Option<usize>,
+    src_hadamard: Option<usize>,
     norm: Option<Norm>,
     rotation: Option<Rotation>,
     by_position: Option<(PositionScale, Positions)>,
@@ -64,7 +64,7 @@ impl Stages {
         let spec = case.stages.get(lane).cloned().unwrap_or_default();
         let floats = |name: String| Some(case.tensors.get(&name)?.decode(&case.initial(&name)));
         Self {
-            unmix: hadamard
+            src_hadamard: hadamard
                 .filter(|_| matches!(case.op, OpName::Shift | OpName::ReadKv | OpName::Attend)),
             norm: case.norm_eps.get(lane).map(|&eps| Norm {
                 eps,
@@ -82,7 +82,7 @@ impl Stages {
 
     /// Takes a head of `token` through every stage.
     pub fn apply(&mut self, token: usize, mut head: Vec<Noisy>) -> Vec<Noisy> {
-        if let Some(n) = self.unmix {
+        if let Some(n) = self.src_hadamard {
             head.chunks_mut(n).for_each(mix);
         }
         if let Some(norm) = self.norm.as_ref().filter(|norm| !norm.is_after_rope) {
