@@ -2,7 +2,7 @@
 // launch. The host's side is src/plan/native/launch.rs, and a test compares every offset.
 #pragma once
 
-#include "formats.h"
+#include "format/formats.h"
 
 namespace kvrope {
 

@@ -1,4 +1,4 @@
-// The one CUDA translation unit. The host defines KV_COPY, KV_TRANSPOSE, KV_HEADS or KV_STRIDED,
+// The one CUDA translation unit. The host defines KV_ and a family's name, such as KV_COPY,
 // and KV_SPEC as the words of that family's spec, so every branch on the spec folds away. With
 // KV_PLAIN, the kernel takes no `Extras`.
 // KV_PROBE gives a kernel that only shows whether the others can be built.
@@ -20,7 +20,7 @@ constexpr int RESIDENT = 768;
         const u32 releases_early, const KV_IN_PLACE Args args)
 
 #if defined(KV_PROBE)
-#include "floats.h"
+#include "format/floats.h"
 #include "launch.h"
 using namespace kvrope;
 
@@ -38,7 +38,7 @@ KV_KERNEL(kvrope_probe, OperandArgs, 32, RESIDENT) {
 }
 
 #elif defined(KV_COPY)
-#include "copy.h"
+#include "families/copy.h"
 using namespace kvrope;
 
 KV_KERNEL(kvrope_copy, CopyArgs, COPY_THREADS, RESIDENT) {
@@ -48,7 +48,7 @@ KV_KERNEL(kvrope_copy, CopyArgs, COPY_THREADS, RESIDENT) {
 }
 
 #elif defined(KV_TRANSPOSE)
-#include "transpose.h"
+#include "families/transpose.h"
 using namespace kvrope;
 
 KV_KERNEL(kvrope_transpose, TransposeArgs, TRANSPOSE_THREADS, RESIDENT) {
@@ -57,9 +57,55 @@ KV_KERNEL(kvrope_transpose, TransposeArgs, TRANSPOSE_THREADS, RESIDENT) {
     transpose<spec.width>(Thread{}, spec, args);
 }
 
+#elif defined(KV_MERGE_ATTENTION)
+#include "attention/merge.h"
+using namespace kvrope;
+
+KV_KERNEL(kvrope_merge_attention, AttentionArgs, ATTENTION_THREADS, RESIDENT) {
+    constexpr AttentionSpec spec = {KV_SPEC};
+    if (releases_early) release_next_kernel();
+    merge(Thread{}, spec, args);
+}
+
+#elif defined(KV_PORTABLE_ATTENTION) || defined(KV_TENSOR_ATTENTION)
+#include "attention/portable.h"
+using namespace kvrope;
+
+// A merge follows wherever there are shares. It reads the lengths before it waits, so it may start
+// only when they are ready.
+KV_INLINE void begin_attention(u32 releases_early, const AttentionArgs& args) {
+    if (threadIdx.x == 0 && args.lengths.address != 0) prefetch(args.lengths.address);
+    Thread{}.await_inputs();
+    if (releases_early || args.shares != 0) release_next_kernel();
+}
+
+#if defined(KV_PORTABLE_ATTENTION)
+KV_KERNEL(kvrope_portable_attention, AttentionArgs, ATTENTION_THREADS, 2 * ATTENTION_THREADS) {
+    constexpr AttentionSpec spec = {KV_SPEC};
+    const Thread thread = {};
+    const Portable kernel(thread, spec, args);
+    begin_attention(releases_early, args);
+    kernel.run();
+}
 #else
-#include "heads.h"
-#include "strided.h"
+#include "attention/tensor_cores.cuh"
+
+struct Specs {
+    static constexpr TensorCoreSpec spec = {KV_SPEC};
+};
+
+constexpr u32 THREADS = TensorCores<Specs>::THREADS;
+
+KV_KERNEL(kvrope_tensor_attention, AttentionArgs, THREADS, Specs::spec.resident_groups* THREADS) {
+    const TensorCores<Specs> kernel(args);
+    begin_attention(releases_early, args);
+    kernel.run();
+}
+#endif
+
+#else
+#include "families/heads.h"
+#include "families/strided.h"
 using namespace kvrope;
 
 template <int LANE>

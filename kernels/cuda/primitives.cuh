@@ -50,6 +50,8 @@ KV_INLINE void release_next_kernel() {
 
 template <class T>
 KV_INLINE T* global(u64 address) {
+    // This emits nothing. NVRTC 13.0 can loop for ever over an address whose origin it can see.
+    asm("" : "+l"(address));
     return static_cast<T*>(__cvta_global_to_generic(address));
 }
 
@@ -85,7 +87,14 @@ KV_INLINE float magnitude(float value) { return fabsf(value); }
 KV_INLINE float larger(float a, float b) { return fmaxf(a, b); }
 KV_INLINE float smaller(float a, float b) { return fminf(a, b); }
 KV_INLINE float logarithm(float value) { return logf(value); }
+KV_INLINE float hyperbolic_tangent(float value) { return tanhf(value); }
 KV_INLINE float inverse_root(float value) { return rsqrtf(value); }
+
+// Within 2^-22 of its value.
+KV_INLINE float power_of_two(float exponent) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
+    return exponent;
+}
 
 // Correctly rounded for a `value` from 2^-126 to 2^126. The compiler's own also takes the rest,
 // with a branch that keeps neighbouring divisions from overlapping.

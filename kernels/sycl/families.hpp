@@ -4,10 +4,12 @@
 
 #include "primitives.hpp"
 // The shared code needs the primitives first.
-#include "copy.h"
-#include "heads.h"
-#include "strided.h"
-#include "transpose.h"
+#include "attention/merge.h"
+#include "attention/portable.h"
+#include "families/copy.h"
+#include "families/heads.h"
+#include "families/strided.h"
+#include "families/transpose.h"
 
 namespace kvrope {
 
@@ -38,6 +40,19 @@ struct Transpose {
 
     static KV_INLINE void run(const Thread& thread, const Spec& spec, const Args& args) {
         transpose<V>(thread, spec, args);
+    }
+};
+
+template <bool MERGES>
+struct Attention {
+    using Spec = AttentionSpec;
+    using Args = AttentionArgs;
+    static constexpr u32 THREADS = ATTENTION_THREADS;
+
+    static bool serves(const Spec&) { return true; }
+
+    static KV_INLINE void run(const Thread& thread, const Spec& spec, const Args& args) {
+        MERGES ? merge(thread, spec, args) : Portable(thread, spec, args).run();
     }
 };
 

@@ -82,6 +82,8 @@ struct Description {
     u32 has_aspects;
     // The bitwise or of the sub-group sizes that both the device and the kernels have.
     u32 subgroups;
+    u32 compute_units;
+    u32 padding;
 };
 
 template <class Action>
@@ -110,6 +112,7 @@ static Description describe(const sycl::device& device) {
     own.largest_buffer = device.get_info<info::max_mem_alloc_size>();
     own.index = std::find(all.begin(), all.end(), device) - all.begin();
     own.vendor = device.get_info<info::vendor_id>();
+    own.compute_units = device.get_info<info::max_compute_units>();
     own.is_gpu = device.is_gpu();
     // Its successor, an aspect of USM, doesn't tell a card from integrated graphics.
 #pragma clang diagnostic push

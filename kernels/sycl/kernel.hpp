@@ -172,6 +172,8 @@ std::unique_ptr<Kernel> load_family(const sycl::queue& queue, const Variant& var
     if (family == "strided") {
         return first_of<SUBGROUP, Lanes<1, StridedLane>, Lanes<3, StridedLane>>(queue, variant);
     }
+    if (family == "portable_attention") return first_of<SUBGROUP, Attention<false>>(queue, variant);
+    if (family == "merge_attention") return first_of<SUBGROUP, Attention<true>>(queue, variant);
     if (family == "transpose") {
         return first_of<SUBGROUP, Transpose<4>, Transpose<1>>(queue, variant);
     }

@@ -89,6 +89,8 @@ KV_INLINE float magnitude(float value) { return sycl::fabs(value); }
 KV_INLINE float larger(float a, float b) { return sycl::fmax(a, b); }
 KV_INLINE float smaller(float a, float b) { return sycl::fmin(a, b); }
 KV_INLINE float logarithm(float value) { return sycl::log(value); }
+KV_INLINE float hyperbolic_tangent(float value) { return sycl::tanh(value); }
+KV_INLINE float power_of_two(float exponent) { return sycl::exp2(exponent); }
 KV_INLINE float inverse_root(float value) { return sycl::rsqrt(value); }
 
 KV_INLINE float reciprocal_of(float value) { return 1.0f / value; }

@@ -1,4 +1,4 @@
-//! Writes the table as `kernels/common/formats.h`. The file is checked in, so that the kernels stay
+//! Writes the table as `kernels/common/format/formats.h`. The file is checked in, so that the kernels stay
 //! ordinary C++, and this test keeps it current.
 
 use std::collections::BTreeMap;
@@ -54,7 +54,7 @@ fn header() -> String {
 
 #[test]
 fn the_kernels_header_is_the_table() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/kernels/common/formats.h");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/kernels/common/format/formats.h");
     if std::fs::read_to_string(path).unwrap_or_default().replace('\r', "") != header() {
         std::fs::write(path, header()).unwrap();
         panic!("{path} was out of date, and has been written again");

@@ -21,9 +21,11 @@ use crate::backend::{StreamId, Timeline};
 use crate::error::{Error, Result};
 use crate::plan::native::{Kernel, Launch, Target, source};
 
-const WARP: u32 = 32;
+/// A kernel has to ask for more shared memory than this.
+const USUAL_SHARED_BYTES: u32 = 48 << 10;
 /// The driver copies this much pageable memory without waiting for the stream.
 const STAGED_BYTES: usize = 64 << 10;
+const FIRST_WITH_ASYNC_COPIES: u32 = 80;
 const FIRST_WITH_DEPENDENT_LAUNCH: u32 = 90;
 /// Graphs have had an edge for a dependent launch since this driver.
 const FIRST_TO_CAPTURE_IT: (i32, i32) = (12, 3);
@@ -50,7 +52,7 @@ pub(super) struct Gpu {
     pub launcher: Launcher,
     captures: Captures,
     fault: FaultWord,
-    resident_threads: u64,
+    target: Target,
     /// Whether memory can be allocated and freed in stream order.
     pooled: bool,
     cache: KernelCache,
@@ -96,8 +98,6 @@ impl Gpu {
     fn new(context: Context, handle: CUstream, owner: Owner) -> Result<Self> {
         use CUdevice_attribute::*;
         let card = context.card;
-        let processors = card.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
-        let threads = card.attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?;
         let (nvrtc, architecture) = (card.nvrtc()?, card.architecture()?);
         let captures = Captures::new()?;
         let gpu = Self {
@@ -110,7 +110,7 @@ impl Gpu {
                 && card.driver_version >= FIRST_TO_CAPTURE_IT,
             nvrtc,
             launcher: Launcher::new()?,
-            resident_threads: u64::from(processors * threads),
+            target: target_of(card)?,
             pooled: card.attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0
                 && handle != PER_THREAD,
             cache: KernelCache::from_environment(),
@@ -159,6 +159,19 @@ impl Gpu {
     }
 }
 
+/// `KVROPE_TENSOR_CORES=0` lets a new card check the kernel that older ones run.
+fn target_of(card: Card) -> Result<Target> {
+    use CUdevice_attribute::*;
+    let multiprocessors = card.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+    let threads = card.attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?;
+    let shared_bytes = card.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
+    let has_tensor_cores = card.architecture()? >= FIRST_WITH_ASYNC_COPIES
+        && std::env::var_os("KVROPE_TENSOR_CORES").is_none_or(|value| value != "0");
+    let tensor_core_bytes = has_tensor_cores.then_some(shared_bytes);
+    let resident_threads = u64::from(multiprocessors * threads);
+    Ok(Target { multiprocessors, resident_threads, tensor_core_bytes, ..Target::H100 })
+}
+
 fn check_allocation(status: CUresult, bytes: u64) -> Result<()> {
     match status {
         CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(Error::OutOfMemory { bytes }),
@@ -174,8 +187,7 @@ impl Driver for Gpu {
     }
 
     fn target(&self) -> Target {
-        let (resident_threads, fault) = (self.resident_threads, self.fault.address);
-        Target { subgroup: WARP, resident_threads, chunk_counts: &[1, 2, 4], fault }
+        Target { fault: self.fault.address, ..self.target }
     }
 
     fn row_fault(&self) -> &AtomicU32 {
@@ -273,7 +285,14 @@ impl Driver for Gpu {
     fn load(&self, kernel: &Kernel) -> Result<Function> {
         let name = format!("kvrope_{}", kernel.family());
         let handle = self.load_function(&source::instance(kernel), &name)?;
-        Ok(Function { handle, shared_bytes: kernel.shared_bytes(WARP) })
+        let shared_bytes = kernel.shared_bytes(self.target.subgroup);
+        if shared_bytes > USUAL_SHARED_BYTES {
+            let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            let _current = self.context.enter()?;
+            // SAFETY: the function was just loaded in this context.
+            unsafe { driver!(cuFuncSetAttribute(handle, limit, shared_bytes as i32)) }?;
+        }
+        Ok(Function { handle, shared_bytes })
     }
 
     fn launch(&self, stream: StreamId, function: Function, launch: &Launch) -> Result<()> {

@@ -7,7 +7,8 @@ use std::io::Write as _;
 use super::nvrtc::Nvrtc;
 use crate::backend::native::recorder::suite_kernels;
 use crate::conformance::Launch;
-use crate::plan::native::launch::{self, MIRRORED};
+use crate::plan::native::attention::args;
+use crate::plan::native::launch;
 use crate::plan::native::{Kernel, source};
 use crate::{DType, plan};
 
@@ -53,6 +54,12 @@ fn traits(kernel: &Kernel) -> Vec<(&'static str, u32)> {
             .chain([("from", spec.src_index), ("in order", spec.in_order)])
             .chain(output(spec.dst))
             .collect(),
+        Kernel::PortableAttention(spec) | Kernel::MergeAttention(spec) => attention_traits(&spec),
+        Kernel::TensorAttention(spec) => {
+            let shape = [("octets", spec.octets), ("warps a head", spec.warps_a_head)];
+            let planes = spec.planes.map(|plane| ("width", plane.width));
+            [&attention_traits(&spec.attention)[..], &shape, &planes].concat()
+        }
         Kernel::Transpose(spec) => {
             vec![("src", spec.src), ("dst", spec.dst), ("width", spec.width)]
         }
@@ -82,6 +89,19 @@ fn traits(kernel: &Kernel) -> Vec<(&'static str, u32)> {
                 .collect()
         }
     }
+}
+
+fn attention_traits(spec: &args::AttentionSpec) -> Vec<(&'static str, u32)> {
+    let cache = |cache: args::CacheSpec| {
+        [("cache", cache.dtype), ("scales", cache.coding.scales), ("dense", cache.dense)]
+    };
+    let optional = [("indices", spec.indices), ("mask", spec.mask), ("starts", spec.starts)];
+    [
+        cache(spec.k),
+        cache(spec.v),
+        optional.map(|(name, dtype)| (name, (dtype != launch::ABSENT).into())),
+    ]
+    .concat()
 }
 
 #[test]
@@ -114,7 +134,9 @@ fn every_variant_compiles() {
         .filter(|(.., shown)| !shown.is_subset(&seen))
         .max_by_key(|(.., shown)| shown.difference(&seen).count())
     {
-        assert_compiles(turns.next().unwrap(), name, &source::instance(kernel));
+        let needs_sm_80 = matches!(kernel, Kernel::TensorAttention(_));
+        let toolchain = turns.find(|&(_, card)| card >= 80 || !needs_sm_80);
+        assert_compiles(toolchain.unwrap(), name, &source::instance(kernel));
         seen.extend(shown);
     }
     for dtype in DType::ALL.iter().filter(|dtype| dtype.is_block() || dtype.takes_scale()) {
@@ -152,13 +174,22 @@ fn the_header_agrees_with_the_host() {
     facts.extend(named![UNROTATED, ADJACENT, OWN, SHUFFLED, SHARED]);
     facts.extend(named![DIVIDES, POWERS_OF_TWO, BY_WAY_OF_F16, BY_WAY_OF_BF16]);
     facts.extend(named![CENTRES, NORMS_LATE, OFFSETS_WEIGHT, BOOSTS]);
+    facts.extend(
+        [
+            ("TILE", args::TILE),
+            ("ATTENTION_THREADS", args::ATTENTION_THREADS),
+            ("PORTABLE_QUERIES", args::PORTABLE_QUERIES),
+            ("PORTABLE_STEP", args::PORTABLE_STEP),
+        ]
+        .map(|(name, value)| (name.to_owned(), value as usize)),
+    );
     facts.extend(DType::ALL.iter().map(|&dtype| (dtype.name().to_uppercase(), dtype as usize)));
-    for (name, size, fields) in MIRRORED {
-        facts.push((format!("sizeof({name})"), *size));
+    for (name, size, fields) in [launch::MIRRORED, args::MIRRORED].concat() {
+        facts.push((format!("sizeof({name})"), size));
         facts.extend(fields.iter().map(|(field, at)| (format!("OFFSET({name}, {field})"), *at)));
     }
     let mut program = String::from(
-        "#include \"primitives.cuh\"\n#include \"launch.h\"\nusing namespace kvrope;\n\
+        "#include \"primitives.cuh\"\n#include \"attention/args.h\"\nusing namespace kvrope;\n\
          #define OFFSET(type, field) __INTADDR__(&static_cast<type*>(nullptr)->field)\n",
     );
     for (expression, value) in facts {

@@ -21,8 +21,8 @@ pub(crate) use symbols::symbols;
 
 use super::{Engine, Kernels, Launches, Pending, Program, StreamId, Timeline, ready};
 use crate::error::{Error, Result};
-use crate::op::Call;
-use crate::plan::native::{Kernel, Launch, Target, plan, reachable};
+use crate::op::{Call, Op};
+use crate::plan::native::{Kernel, Launch, Target, attention, plan, reachable};
 use crate::tensor::{Storage, zeroed_vec};
 use crate::{Bound, Buffer, DeviceInfo};
 
@@ -144,6 +144,10 @@ impl<D: Driver> Engine for Native<D> {
 
     fn allocate(&self, len: u64) -> Result<(u64, Storage<'static>)> {
         self.driver.allocate(len.max(1)).map(|address| self.own(address))
+    }
+
+    fn scratch_bytes(&self, op: &Op) -> u64 {
+        if matches!(op, Op::Attention(_)) { attention::SCRATCH_BYTES } else { 0 }
     }
 
     fn allocate_scratch(&self, len: u64) -> Result<(u64, Storage<'static>)> {

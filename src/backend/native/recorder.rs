@@ -81,7 +81,7 @@ impl Driver for Recorder {
     }
 
     fn target(&self) -> Target {
-        Target { subgroup: 32, resident_threads: 512, chunk_counts: &[1, 2, 4], fault: 0 }
+        Target { resident_threads: 512, ..Target::H100 }
     }
 
     fn row_fault(&self) -> &AtomicU32 {
@@ -120,7 +120,8 @@ impl Driver for Recorder {
     }
 
     fn launch(&self, stream: StreamId, (): (), launch: &Launch) -> Result<()> {
-        assert!(launch.groups > 0 && launch.kernel.shared_bytes(32) <= 48 << 10, "{launch:?}");
+        let limit = if matches!(launch.kernel, Kernel::TensorAttention(_)) { 227 } else { 48 };
+        assert!(launch.groups > 0 && launch.kernel.shared_bytes(32) <= limit << 10, "{launch:?}");
         self.note(Event::Launch(stream, launch.kernel))
     }
 }

@@ -31,6 +31,8 @@ pub(super) struct Description {
     pub shares_host_memory: u32,
     pub has_aspects: u32,
     pub subgroups: u32,
+    pub compute_units: u32,
+    pub padding: u32,
 }
 
 #[repr(C)]

@@ -34,6 +34,7 @@ pub(in crate::backend) struct Queue {
     handle: Handle,
     info: DeviceInfo,
     subgroup: u32,
+    multiprocessors: u32,
     chunk_counts: &'static [u32],
     kernels: Mutex<Vec<Handle>>,
     /// The address of the row fault's word, on the host and on the device alike.
@@ -63,8 +64,18 @@ impl Queue {
         open(interface, &mut description, &mut handle).check()?;
         // Made first, so that a refusal closes the handle.
         let (info, kernels) = (description.info(), Mutex::default());
-        let mut queue =
-            Self { interface, handle, info, subgroup: 0, chunk_counts, kernels, fault: 0 };
+        // Intel's compute unit is a vector engine, and four of those are as wide as a multiprocessor.
+        let multiprocessors = (description.compute_units / 4).max(4);
+        let mut queue = Self {
+            interface,
+            handle,
+            info,
+            subgroup: 0,
+            multiprocessors,
+            chunk_counts,
+            kernels,
+            fault: 0,
+        };
         queue.subgroup = description.subgroup()?;
         // SAFETY: the handle was just opened, and closing it frees the word.
         unsafe { (interface.allocate_fault)(handle, &mut queue.fault) }.check()?;
@@ -116,9 +127,17 @@ impl Driver for Queue {
     }
 
     fn target(&self) -> Target {
-        // With one count of chunks, the device's size decides nothing.
-        let Self { subgroup, chunk_counts, fault, .. } = *self;
-        Target { subgroup, resident_threads: 0, chunk_counts, fault }
+        let Self { subgroup, multiprocessors, chunk_counts, fault, .. } = *self;
+        // With one count of chunks, the number of threads decides nothing.
+        let (resident_threads, tensor_core_bytes) = (0, None);
+        Target {
+            subgroup,
+            resident_threads,
+            multiprocessors,
+            tensor_core_bytes,
+            chunk_counts,
+            fault,
+        }
     }
 
     fn row_fault(&self) -> &AtomicU32 {

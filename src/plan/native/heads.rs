@@ -35,7 +35,7 @@ pub(super) fn kernels(op: &Heads, target: &Target) -> impl Iterator<Item = Kerne
     tuned.chain([strided_kernel(op)])
 }
 
-fn dtype_of(operand: Option<&Operand>) -> u32 {
+pub(super) fn dtype_of(operand: Option<&Operand>) -> u32 {
     operand.map_or(ABSENT, |operand| operand.dtype as u32)
 }
 

@@ -137,33 +137,36 @@ fn fill_lane_extras(extras: &mut LaneExtras, lane: &Lane) -> Result<()> {
     }
     let sides = [Some(&lane.src), lane.out.as_ref(), lane.cache.as_ref()];
     for (args, side) in extras.scales.iter_mut().zip(sides) {
-        let Some((side, scales)) = side.zip(side.and_then(Operand::scales_view)) else { continue };
-        let ([batch, token, head, group], rows) =
-            (scales.direct_strides(), Rows::of(scales.rows())?);
-        let range = side.dtype.largest_code() * side.scale.value();
-        *args = ScalesArgs {
-            address: scales.address,
-            batch,
-            token,
-            head,
-            group,
-            row: rows.stride,
-            page_gap: rows.page_gap,
-            range,
-            inverse_range: 1.0 / range,
-            least_peak: side.quantiser.least_peak,
-            least_scale: side.quantiser.least_scale,
-        };
+        *args = side.map(scales_args).transpose()?.unwrap_or_default();
     }
     Ok(())
 }
 
-fn operand_args(operand: &Operand, is_written: bool) -> OperandArgs {
+pub(super) fn scales_args(codes: &Operand) -> Result<ScalesArgs> {
+    let Some(scales) = codes.scales_view() else { return Ok(ScalesArgs::default()) };
+    let ([batch, token, head, group], rows) = (scales.direct_strides(), Rows::of(scales.rows())?);
+    let range = codes.dtype.largest_code() * codes.scale.value();
+    Ok(ScalesArgs {
+        address: scales.address,
+        batch,
+        token,
+        head,
+        group,
+        row: rows.stride,
+        page_gap: rows.page_gap,
+        range,
+        inverse_range: 1.0 / range,
+        least_peak: codes.quantiser.least_peak,
+        least_scale: codes.quantiser.least_scale,
+    })
+}
+
+pub(super) fn operand_args(operand: &Operand, is_written: bool) -> OperandArgs {
     let ([batch, token, head, element], address) = (operand.direct_strides(), operand.address);
     let factor = operand.scale.factor(is_written && !coding(operand, true).is_scaled());
     OperandArgs { address, batch, token, head, element, factor, padding: 0 }
 }
 
-fn indices(view: &Operand) -> Indices {
+pub(super) fn indices(view: &Operand) -> Indices {
     Indices { address: view.address, batch: view.strides[2], token: view.strides[3] }
 }

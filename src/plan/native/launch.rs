@@ -5,8 +5,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::mem::discriminant;
 
-use bytemuck::{Pod, Zeroable};
-
+use super::attention::args::{ATTENTION_THREADS, AttentionArgs, AttentionSpec, TensorCoreSpec};
 use crate::DType;
 use crate::plan::{Divisor, MAX_AXES};
 
@@ -41,7 +40,7 @@ pub const BOOSTS: u32 = 8;
 macro_rules! mirrored {
     ($(struct $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {
         $(
-            #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+            #[derive(Clone, Copy, Debug, Default, bytemuck::Pod, bytemuck::Zeroable)]
             #[repr(C)]
             pub struct $name { $(pub $field: $type),* }
         )*
@@ -55,6 +54,7 @@ macro_rules! mirrored {
         )),*];
     };
 }
+pub(super) use mirrored;
 
 mirrored! {
     struct Axis { size: u64, stride: u64, multiplier: u32, shift: u32 }
@@ -164,6 +164,9 @@ pub enum Kernel {
     Transpose(TransposeSpec),
     Heads(HeadsSpec),
     Strided(HeadsSpec),
+    PortableAttention(AttentionSpec),
+    TensorAttention(TensorCoreSpec),
+    MergeAttention(AttentionSpec),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -172,6 +175,7 @@ pub enum Args {
     Copy(CopyArgs),
     Transpose(TransposeArgs),
     Heads(HeadsArgs),
+    Attention(AttentionArgs),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -189,6 +193,7 @@ impl Args {
             Self::Copy(args) => bytemuck::bytes_of(args),
             Self::Transpose(args) => bytemuck::bytes_of(args),
             Self::Heads(args) => bytemuck::bytes_of(args),
+            Self::Attention(args) => bytemuck::bytes_of(args),
         }
     }
 }
@@ -200,12 +205,19 @@ impl Kernel {
             Self::Transpose(_) => "transpose",
             Self::Heads(_) => "heads",
             Self::Strided(_) => "strided",
+            Self::PortableAttention(_) => "portable_attention",
+            Self::TensorAttention(_) => "tensor_attention",
+            Self::MergeAttention(_) => "merge_attention",
         }
     }
 
     /// Whether it is the slow kernel that suits every layout.
     pub fn is_general(&self) -> bool {
-        matches!(self, Self::Strided(_) | Self::Copy(CopySpec { general: 1.., .. }))
+        match self {
+            Self::Copy(spec) => spec.general != 0,
+            Self::PortableAttention(spec) => spec.k.dense & spec.v.dense == 0,
+            _ => matches!(self, Self::Strided(_)),
+        }
     }
 
     pub fn spec_words(&self) -> &[u32] {
@@ -213,6 +225,8 @@ impl Kernel {
             Self::Copy(spec) => bytemuck::bytes_of(spec),
             Self::Transpose(spec) => bytemuck::bytes_of(spec),
             Self::Heads(spec) | Self::Strided(spec) => bytemuck::bytes_of(spec),
+            Self::PortableAttention(spec) | Self::MergeAttention(spec) => bytemuck::bytes_of(spec),
+            Self::TensorAttention(spec) => bytemuck::bytes_of(spec),
         })
     }
 
@@ -223,6 +237,8 @@ impl Kernel {
             Self::Transpose(_) => TRANSPOSE_THREADS,
             Self::Heads(_) => HEADS_THREADS,
             Self::Strided(_) => STRIDED_THREADS,
+            Self::PortableAttention(_) | Self::MergeAttention(_) => ATTENTION_THREADS,
+            Self::TensorAttention(spec) => spec.threads(),
         }
     }
 
@@ -232,6 +248,9 @@ impl Kernel {
         let pool = |output: Output| if output.team == 0 { 0 } else { 9 };
         let a_thread = match self {
             Self::Transpose(_) => return TRANSPOSE_TILE * (TRANSPOSE_TILE + 1) * 4,
+            Self::PortableAttention(spec) => return spec.portable_shared_bytes(),
+            Self::TensorAttention(spec) => return spec.shared_bytes(),
+            Self::MergeAttention(spec) => return spec.merge_shared_bytes(),
             Self::Copy(spec) => spec.chunks * pool(spec.dst),
             Self::Strided(_) => 8 * 4,
             Self::Heads(spec) => spec.lanes.iter().fold(0, |most, lane| {
@@ -271,6 +290,31 @@ impl fmt::Display for Kernel {
             Self::Transpose(TransposeSpec { src, dst, width }) => {
                 write!(f, " width={width} {}->{}", name(*src), name(*dst))
             }
+            Self::PortableAttention(AttentionSpec { k, v, .. }) => {
+                write!(f, " k={} v={} dense={}", name(k.dtype), name(v.dtype), k.dense & v.dense)
+            }
+            Self::TensorAttention(spec) => {
+                let TensorCoreSpec {
+                    attention: AttentionSpec { k, v, .. },
+                    heads,
+                    teams,
+                    stages,
+                    ..
+                } = spec;
+                write!(
+                    f,
+                    " k={} v={} queries={}",
+                    name(k.dtype),
+                    name(v.dtype),
+                    spec.slice_width()
+                )?;
+                write!(
+                    f,
+                    " heads={heads} teams={teams} stages={stages} width={}",
+                    spec.planes[0].width
+                )
+            }
+            Self::MergeAttention(_) => Ok(()),
             Self::Heads(spec) | Self::Strided(spec) => {
                 spec.lanes.iter().filter(|lane| lane.src != ABSENT).try_for_each(|lane| {
                     let partners = ["none", "adjacent", "own", "shuffled", "shared"];

@@ -3,6 +3,7 @@
 //! Each job has a best kernel, and a general one that depends on nothing that may change after
 //! preparing. The general one takes over when the best wasn't compiled.
 
+pub(crate) mod attention;
 mod copy;
 mod heads;
 mod heads_args;
@@ -31,6 +32,9 @@ pub(crate) struct Target {
     pub subgroup: u32,
     /// Threads that the device runs at once.
     pub resident_threads: u64,
+    pub multiprocessors: u32,
+    /// The shared memory that a group can have, if the device's tensor cores can be used.
+    pub tensor_core_bytes: Option<u32>,
     /// How many chunks a thread of a tuned kernel can take, the fewest first.
     pub chunk_counts: &'static [u32],
     /// The address of the row fault's word.
@@ -46,6 +50,16 @@ struct Size {
 }
 
 impl Target {
+    /// What the kernels were tuned on. Other CUDA devices differ from it only in their size.
+    pub const H100: Self = Self {
+        subgroup: 32,
+        resident_threads: 132 * 2048,
+        multiprocessors: 132,
+        tensor_core_bytes: Some(227 << 10),
+        chunk_counts: &[1, 2, 4],
+        fault: 0,
+    };
+
     /// More chunks a thread keep more loads in flight and share more angles, but lengthen each
     /// thread. Among floats that pays once every multiprocessor has a sub-group. Quantising makes a
     /// thread so long that it pays only when the device is nearly full.
@@ -87,10 +101,7 @@ pub(crate) fn plan(
             None => copy::plan(job, target, &has, &mut emit),
         },
         Job::Heads(op) => heads::plan(op, target, &has, &mut emit),
-        Job::Attention(_) => Err(crate::Error::Unavailable {
-            backend: crate::Backend::Cuda,
-            reason: "it has no attention".into(),
-        }),
+        Job::Attention(op) => attention::plan(op, target, &has, &mut emit),
     })
 }
 
@@ -104,6 +115,9 @@ pub(crate) fn reachable(op: &Op, target: &Target) -> Vec<Kernel> {
         if let Some(job) = CopyJob::sample(&pass) {
             kernels.extend(copy::kernels(&job, target).chain(transpose::kernels(&job)));
         }
+    }
+    if let Op::Attention(op) = op {
+        kernels.extend(attention::kernels(op, target));
     }
     let mut seen = HashSet::new();
     kernels.retain(|kernel| seen.insert(*kernel));

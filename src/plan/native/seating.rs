@@ -1,4 +1,4 @@
-//! Deals a lane's elements out to the threads of the heads family. `kernels/common/seat.h` draws
+//! Deals a lane's elements out to the threads of the heads family. `kernels/common/families/seat.h` draws
 //! the results.
 
 use super::heads::strided_lane;

@@ -9,25 +9,38 @@ macro_rules! headers {
 }
 
 pub const HEADERS: &[(&str, &str)] = headers![
-    "common" / "block_codecs.h",
-    "common" / "blocks.h",
-    "common" / "chunk.h",
-    "common" / "copy.h",
-    "common" / "floats.h",
-    "common" / "formats.h",
-    "common" / "heads.h",
-    "common" / "index.h",
+    "common" / "access/chunk.h",
+    "common" / "access/index.h",
+    "common" / "access/reader.h",
+    "common" / "access/scales.h",
+    "common" / "access/team.h",
+    "common" / "access/token.h",
+    "common" / "attention/args.h",
+    "common" / "attention/merge.h",
+    "common" / "attention/portable.h",
+    "common" / "attention/queries.h",
+    "common" / "attention/schedule.h",
+    "common" / "attention/sequence.h",
+    "common" / "families/copy.h",
+    "common" / "families/heads.h",
+    "common" / "families/norm.h",
+    "common" / "families/rotate.h",
+    "common" / "families/seat.h",
+    "common" / "families/stages.h",
+    "common" / "families/strided.h",
+    "common" / "families/transpose.h",
+    "common" / "format/block_codecs.h",
+    "common" / "format/blocks.h",
+    "common" / "format/floats.h",
+    "common" / "format/formats.h",
     "common" / "launch.h",
-    "common" / "norm.h",
-    "common" / "rotate.h",
-    "common" / "scales.h",
-    "common" / "seat.h",
-    "common" / "stages.h",
-    "common" / "strided.h",
-    "common" / "team.h",
-    "common" / "token.h",
-    "common" / "transpose.h",
     "common" / "types.h",
+    "cuda" / "attention/feed.cuh",
+    "cuda" / "attention/halves.cuh",
+    "cuda" / "attention/instructions.cuh",
+    "cuda" / "attention/softmax.cuh",
+    "cuda" / "attention/tensor_cores.cuh",
+    "cuda" / "attention/tile.cuh",
     "cuda" / "entry.cu",
     "cuda" / "primitives.cuh",
 ];
@@ -81,7 +94,14 @@ pub fn expanded(kernel: &Kernel) -> String {
         // There the heads family brings this in first, which decides the order of the symbols.
         append("launch.h", true, pending, &mut out);
     }
-    append(&format!("{}.h", kernel.family()), true, pending, &mut out);
+    let family = format!("families/{}.h", kernel.family());
+    let files: &[_] = match kernel {
+        Kernel::PortableAttention(_) => &["attention/portable.h"],
+        Kernel::TensorAttention(_) => &["attention/portable.h", "attention/tensor_cores.cuh"],
+        Kernel::MergeAttention(_) => &["attention/merge.h"],
+        _ => &[&family],
+    };
+    files.iter().for_each(|file| append(file, true, pending, &mut out));
     append("entry.cu", false, pending, &mut out);
     out
 }

@@ -33,14 +33,12 @@ fn sources(call: &Call<'_, '_>, backend: Backend) -> Result<Vec<String>> {
         #[cfg(feature = "cuda")]
         Backend::Cuda => {
             use crate::plan::native::{Launch, Target, plan, source};
-            let (resident_threads, chunk_counts) = (132 * 2048, &[1, 2, 4]);
-            let h100 = Target { subgroup: 32, resident_threads, chunk_counts, fault: 0 };
             let mut sources = Vec::new();
             let add = |launch: &Launch| {
                 sources.push(source::expanded(&launch.kernel));
                 Ok(())
             };
-            plan(&call.op, &h100, |_| true, add).map(|()| sources)
+            plan(&call.op, &Target::H100, |_| true, add).map(|()| sources)
         }
         #[cfg(feature = "wgpu")]
         Backend::Wgpu => {

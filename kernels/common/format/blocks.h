@@ -8,7 +8,7 @@
 // A block of e2m1 is only its codes, in order, so that a thread's eight are one word.
 #pragma once
 
-#include "block_codecs.h"
+#include "format/block_codecs.h"
 
 namespace kvrope {
 

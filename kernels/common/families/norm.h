@@ -1,8 +1,8 @@
 // The norms in the heads family.
 #pragma once
 
-#include "seat.h"
-#include "stages.h"
+#include "families/seat.h"
+#include "families/stages.h"
 
 namespace kvrope {
 

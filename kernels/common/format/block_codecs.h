@@ -2,8 +2,8 @@
 // each. Every step is one correctly rounded f32 operation, so that the bytes are ggml's.
 #pragma once
 
-#include "floats.h"
-#include "team.h"
+#include "access/team.h"
+#include "format/floats.h"
 
 namespace kvrope {
 
@@ -171,14 +171,18 @@ struct BlockCodec<IQ4_NL> {
 
     // The levels fit in four registers, so decoding looks nothing up in memory. The low three bits
     // of each code pick from either half of them, and its fourth bit picks the half.
-    static KV_INLINE float value(u32 header, u32 codes, int i) {
+    // It gives those of the four lowest nibbles, plus 128.
+    static KV_INLINE u32 levels_of(u32 nibbles) {
         constexpr u32 A = Levels().word(0), B = Levels().word(4);
         constexpr u32 C = Levels().word(8), D = Levels().word(12);
-        const u32 pairs = codes | codes >> 4, nibbles = pick_bytes(pairs, 0, 0x20);
         const u32 lower = pick_bytes(A, B, nibbles & 0x7777),
                   upper = pick_bytes(C, D, nibbles & 0x7777);
-        const u32 levels = pick_bytes(lower, upper, 0x3210 | (nibbles >> 1 & 0x4444));
-        return from_f16(header) * byte_less(levels, i, 128);
+        return pick_bytes(lower, upper, 0x3210 | (nibbles >> 1 & 0x4444));
+    }
+
+    static KV_INLINE float value(u32 header, u32 codes, int i) {
+        const u32 nibbles = pick_bytes(codes | codes >> 4, 0, 0x20);
+        return from_f16(header) * byte_less(levels_of(nibbles), i, 128);
     }
 };
 

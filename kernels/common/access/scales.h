@@ -2,8 +2,8 @@
 // constant scale to its codec.
 #pragma once
 
-#include "chunk.h"
-#include "token.h"
+#include "access/chunk.h"
+#include "access/token.h"
 
 namespace kvrope {
 

@@ -12,7 +12,7 @@
 // an object that holds no array, so a family's arrays are locals, which its class refers to.
 #pragma once
 
-#include "index.h"
+#include "access/index.h"
 
 namespace kvrope {
 
@@ -38,11 +38,11 @@ KV_INLINE bool runs_lane(Specs specs, const HeadsArgs& args, Place place) {
 
 struct Token {
     u32 batch;
-    u32 index;
+    u32 index = 0;
     // Which of the token's teams the thread is in, and its place in that team.
-    u32 team;
-    u32 member;
-    bool live;
+    u32 team = 0;
+    u32 member = 0;
+    bool live = true;
 };
 
 // `number` counts a lane's threads from the start of the tile. They usually go token by token. In a

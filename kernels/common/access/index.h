@@ -56,10 +56,13 @@ KV_INLINE u64 locate_wide(const WalkArgs& walk, u64 n) {
 }
 
 // Padding comes out negative.
+KV_INLINE i64 widened_row(DType dtype, u32 bits) {
+    return dtype == I32 || bits == ~0u ? i64(i32(bits)) : i64(bits);
+}
+
 KV_INLINE i64 load_row(DType dtype, u64 address) {
     if (dtype == I64) return *global<const i64>(address);
-    const u32 bits = *global<const u32>(address);
-    return dtype == I32 || bits == ~0u ? i64(i32(bits)) : i64(bits);
+    return widened_row(dtype, *global<const u32>(address));
 }
 
 // Whether `row` is one of `rows`. One past them raises the row fault.

@@ -3,9 +3,9 @@
 //   row?  ->  load  ->  unmix?  ->  norm?  ->  rotate?  ->  Hadamard?  ->  scale?  ->  store
 #pragma once
 
-#include "norm.h"
-#include "rotate.h"
-#include "scales.h"
+#include "access/scales.h"
+#include "families/norm.h"
+#include "families/rotate.h"
 
 namespace kvrope {
 

@@ -2,7 +2,7 @@
 // arithmetic is written once, in f32.
 #pragma once
 
-#include "blocks.h"
+#include "format/blocks.h"
 #include "launch.h"
 
 namespace kvrope {

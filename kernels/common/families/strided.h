@@ -6,8 +6,8 @@
 // written, which is what makes it safe in place.
 #pragma once
 
-#include "scales.h"
-#include "stages.h"
+#include "access/scales.h"
+#include "families/stages.h"
 
 namespace kvrope {
 

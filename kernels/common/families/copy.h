@@ -6,8 +6,8 @@
 // indices in turns. A thread has the same columns at every turn, so it alone reads what it wrote.
 #pragma once
 
-#include "chunk.h"
-#include "index.h"
+#include "access/chunk.h"
+#include "access/index.h"
 
 namespace kvrope {
 

@@ -1,7 +1,7 @@
 // The dtypes that are stored element by element, to and from f32.
 #pragma once
 
-#include "formats.h"
+#include "format/formats.h"
 
 namespace kvrope {
 

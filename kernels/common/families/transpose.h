@@ -2,8 +2,8 @@
 // square tile in shared memory, so that both its loads and its stores are coalesced.
 #pragma once
 
-#include "chunk.h"
-#include "index.h"
+#include "access/chunk.h"
+#include "access/index.h"
 
 namespace kvrope {
 

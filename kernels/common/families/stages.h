@@ -1,9 +1,9 @@
 // The arithmetic of the stages: the norm, angles, the boost and the Hadamard transform.
 #pragma once
 
-#include "chunk.h"
-#include "team.h"
-#include "token.h"
+#include "access/chunk.h"
+#include "access/team.h"
+#include "access/token.h"
 
 namespace kvrope {
 

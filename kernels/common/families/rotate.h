@@ -1,8 +1,8 @@
 // The rotation in the heads family: where a thread gets its angles, and its pairs' other halves.
 #pragma once
 
-#include "seat.h"
-#include "stages.h"
+#include "families/seat.h"
+#include "families/stages.h"
 
 namespace kvrope {
 

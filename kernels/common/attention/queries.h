@@ -1,0 +1,201 @@
+// The two ends of attention, which all its kernels share: the queries on their way in, and their
+// results on the way out. Both go through shared memory, eight elements a thread.
+#pragma once
+
+#include "attention/schedule.h"
+#include "families/stages.h"
+
+namespace kvrope {
+
+constexpr float LOG2_E = 1.4426950408889634f;
+constexpr float LEAST_FLOAT = -3.4028234663852886e38f;
+
+// A head's elements are padded with zeros to whole chunks of eight.
+constexpr u32 chunks_in(u32 head_size) { return (head_size + 7) / 8; }
+
+// The floats of a stored `Partial`: a head's, and then the greatest score and the total.
+constexpr u32 partial_pitch(u32 head_size) { return chunks_in(head_size) * 8 + 4; }
+
+struct alignas(16) Floats {
+    float value[4];
+};
+
+KV_INLINE void load_chunk(const float* from, float (&x)[8]) {
+    const Floats low = reinterpret_cast<const Floats*>(from)[0];
+    const Floats high = reinterpret_cast<const Floats*>(from)[1];
+    KV_UNROLL
+    for (int i = 0; i < 4; i++) x[i] = low.value[i], x[i + 4] = high.value[i];
+}
+
+KV_INLINE void store_chunk(float* to, const float (&x)[8]) {
+    reinterpret_cast<Floats*>(to)[0] = {{x[0], x[1], x[2], x[3]}};
+    reinterpret_cast<Floats*>(to)[1] = {{x[4], x[5], x[6], x[7]}};
+}
+
+KV_INLINE float exponential(float x) { return power_of_two(x * LOG2_E); }
+
+KV_INLINE float capped_score(const AttentionSpec spec, const AttentionArgs& args, float score) {
+    return spec.caps_scores ? args.soft_cap * hyperbolic_tangent(score / args.soft_cap) : score;
+}
+
+// One chunk of a softmax over some of a query's entries. Each weighs exp(score - greatest).
+struct Partial {
+    float greatest = LEAST_FLOAT;
+    float total = 0.0f;
+    float sums[8] = {};
+
+    static KV_INLINE Partial load(const float* head, u32 head_size, u32 chunk) {
+        Partial partial;
+        load_chunk(head + chunk * 8, partial.sums);
+        const Floats tail = *reinterpret_cast<const Floats*>(head + chunks_in(head_size) * 8);
+        partial.greatest = tail.value[0];
+        partial.total = tail.value[1];
+        return partial;
+    }
+
+    KV_INLINE void store(float* head, u32 head_size, u32 chunk) const {
+        store_chunk(head + chunk * 8, sums);
+        if (chunk == 0) store_tail(head, head_size, greatest, total);
+    }
+
+    static KV_INLINE void store_tail(float* head, u32 head_size, float greatest, float total) {
+        *reinterpret_cast<Floats*>(head + chunks_in(head_size) * 8) = {{greatest, total}};
+    }
+
+    // Makes room for scores up to `score`.
+    KV_INLINE void raise(float score) {
+        const float raised = larger(greatest, score), kept = exponential(greatest - raised);
+        greatest = raised;
+        total *= kept;
+        KV_UNROLL
+        for (int i = 0; i < 8; i++) sums[i] *= kept;
+    }
+
+    // `score` is no more than `greatest`, and stands for `count` times its weight.
+    KV_INLINE void add(float score, float count, const float (&x)[8]) {
+        const float weight = exponential(score - greatest);
+        total = multiply_add(weight, count, total);
+        KV_UNROLL
+        for (int i = 0; i < 8; i++) sums[i] = multiply_add(weight, x[i], sums[i]);
+    }
+};
+
+// The `count` queries of a group of `threads`. `query_of` gives each one's `Query`.
+template <class QueryOf>
+struct Queries {
+    const Thread& thread;
+    const AttentionSpec spec;
+    const AttentionArgs& args;
+    u32 threads;
+    u32 count;
+    QueryOf query_of;
+
+    // The shared memory that a kernel has to itself.
+    KV_INLINE float* shared() const {
+        return reinterpret_cast<float*>(thread.shared() + spec.exchange_words);
+    }
+
+    // Puts them at `to`, `pitch` floats apart, and transformed as the keys were.
+    KV_INLINE void load(u32 batch, float* to, u32 pitch) const {
+        each_chunk(spec.k.head_size, [&](bool exists, u32 number, u32 chunk) KV_LAMBDA {
+            const Query query = query_of(number);
+            const u64 head = address_of(args.q, {batch, query.token}, query.head);
+            float x[1][8];
+            KV_UNROLL
+            for (u32 i = 0; i < 8; i++) {
+                const u32 column = least(chunk * 8 + i, spec.k.head_size - 1);
+                x[0][i] = load_float(spec.q, head + column * args.q.element);
+                if (chunk * 8 + i >= spec.k.head_size) x[0][i] = 0.0f;
+            }
+            transform(x, spec.k.hadamard);
+            if (exists) store_chunk(to + number * pitch + chunk * 8, x[0]);
+        });
+        thread.sync_group();
+    }
+
+    // Where in shared memory a team leaves its partial result of a query.
+    KV_INLINE float* result(u32 team, u32 number) const {
+        return shared() + (team * count + number) * partial_pitch(spec.v.head_size);
+    }
+
+    // Adds up what `teams` teams have left, and writes it to the output or to its part of scratch.
+    KV_INLINE void conclude(u32 teams, u32 batch, u32 part) const {
+        thread.sync_group();
+        const u32 size = spec.v.head_size;
+        each_chunk(size, [&](bool exists, u32 number, u32 chunk) KV_LAMBDA {
+            const Query query = query_of(number);
+            const bool live = exists && !query.is_repeat;
+            const float sink = part == WHOLE ? sink_of(query) : as_float(NEGATIVE_INFINITY);
+            Partial sum;
+            sum.greatest = larger(sum.greatest, sink);
+            for (u32 team = 0; live && team < teams; team++) {
+                sum.greatest = larger(sum.greatest, result(team, number)[chunks_in(size) * 8]);
+            }
+            sum.add(sink, 1.0f, {});
+            for (u32 team = 0; live && team < teams; team++) {
+                const Partial own = Partial::load(result(team, number), size, chunk);
+                sum.add(own.greatest, own.total, own.sums);
+            }
+            if (part == WHOLE) return write(sum, batch, query, chunk, live);
+            if (live) sum.store(in_scratch(part, query), size, chunk);
+        });
+        thread.sync_group();
+    }
+
+    KV_INLINE float* in_scratch(u32 part, Query query) const {
+        const u32 number = (part * args.tokens + query.token) * args.heads + query.head;
+        return global<float>(args.scratch) + number * partial_pitch(spec.v.head_size);
+    }
+
+    // All threads make every round, since a Hadamard transform needs them to.
+    template <class Visit>
+    KV_INLINE void each_chunk(u32 head_size, Visit visit) const {
+        const u32 chunks = chunks_in(head_size);
+        for (u32 first = 0; first < count * chunks; first += threads) {
+            const u32 item = first + thread.index();
+            visit(item < count * chunks, least(item / chunks, count - 1), item % chunks);
+        }
+    }
+
+    KV_INLINE void transform(float (&x)[1][8], u32 size) const {
+        if (size != 0) hadamard(thread, threads, x, size, hadamard_scale(size));
+    }
+
+    KV_INLINE float sink_of(Query query) const {
+        if (spec.sinks == ABSENT) return as_float(NEGATIVE_INFINITY);
+        return load_float(spec.sinks, args.sinks.address + query.head * args.sinks.element);
+    }
+
+    KV_INLINE void write(const Partial& sum, u32 batch, Query query, u32 chunk, bool live) const {
+        const float reciprocal = reciprocal_or_zero(sum.total);
+        float x[1][8];
+        KV_UNROLL
+        for (int i = 0; i < 8; i++) x[0][i] = sum.sums[i] * reciprocal;
+        transform(x, spec.v.hadamard);
+        if (!live) return;
+        const Stored stored = encode_elements(spec.out, x[0], 1.0f);
+        const u64 head = address_of(args.out, {batch, query.token}, query.head);
+        KV_UNROLL
+        for (u32 i = 0; i < 8; i++) {
+            const u64 to = head + (chunk * 8 + i) * args.out.element;
+            if (chunk * 8 + i >= spec.v.head_size) continue;
+            store_elements<1>(spec.out, to, {{element(spec.out, stored, i)}});
+        }
+        if (args.lse.address == 0 || chunk != 0) return;
+        *global<float>(address_of(args.lse, {batch, query.token}, query.head)) =
+            sum.greatest + logarithm(sum.total);
+    }
+};
+
+template <class QueryOf>
+KV_INLINE Queries<QueryOf> queries_of(const Thread& thread, const AttentionSpec spec,
+                                      const AttentionArgs& args, u32 threads, u32 count,
+                                      QueryOf query_of) {
+    return {thread, spec, args, threads, count, query_of};
+}
+
+KV_INLINE Reader reader_of(const CacheSpec spec, const CacheArgs& args) {
+    return {spec.dtype, spec.coding, args.codes, args.scales, args.rows};
+}
+
+}  // namespace kvrope

@@ -1,0 +1,204 @@
+//! Plans attention: one launch on the tensor cores or of the portable kernel, and a second that
+//! merges partial results if sequences are cut. `kernels/common/attention/schedule.h` shows how.
+
+pub(crate) mod args;
+mod planes;
+mod tensor_cores;
+
+use args::{
+    ATTENTION_THREADS, AttentionArgs, AttentionSpec, CacheArgs, CacheSpec, PORTABLE_QUERIES,
+    PORTABLE_STEP, TILE,
+};
+
+use super::heads::{coding, dtype_of};
+use super::heads_args::{indices, operand_args, scales_args};
+use super::launch::{ABSENT, Args, Indices, OperandArgs, Rows};
+use super::seating::is_dense;
+use super::{Kernel, Launch, Target};
+use crate::error::Result;
+use crate::op::{Addressing, Attention, Operand};
+use crate::plan::Divisor;
+
+/// The same for every call, so that a prepared one never needs more. Few calls fill half of it.
+pub(crate) const SCRATCH_BYTES: u64 = 8 << 20;
+
+/// The groups of the portable kernel that a multiprocessor runs at once.
+const PORTABLE_GROUPS: u32 = 2;
+
+/// How a kernel's groups divide the work.
+struct Grid {
+    /// A group takes `width` of the queries of each of `heads` heads of the caches.
+    heads: u32,
+    width: u32,
+    /// The tiles that a group works on at once.
+    tiles_abreast: u32,
+    resident_groups: u32,
+}
+
+pub(super) fn plan(
+    op: &Attention,
+    target: &Target,
+    has: impl Fn(&Kernel) -> bool,
+    emit: &mut impl FnMut(&Launch) -> Result<()>,
+) -> Result<()> {
+    let mut args = arguments(op, target)?;
+    let is_wide = op.q.shape[1] * op.group_size() > 8;
+    let tuned = tensor_cores::best(op, is_wide, target);
+    let (kernel, grid) = match tuned.filter(|(spec, _)| has(&Kernel::TensorAttention(*spec))) {
+        Some((spec, planes)) => {
+            args.planes = planes;
+            let (width, resident_groups) = (spec.slice_width(), spec.resident_groups);
+            let grid =
+                Grid { heads: spec.heads, width, tiles_abreast: spec.teams, resident_groups };
+            (Kernel::TensorAttention(spec), grid)
+        }
+        None => {
+            let dense = Some(portable_kernel(op, true, target)).filter(has);
+            let grid = Grid {
+                heads: 1,
+                width: PORTABLE_QUERIES,
+                tiles_abreast: PORTABLE_STEP / TILE,
+                resident_groups: PORTABLE_GROUPS,
+            };
+            (dense.unwrap_or_else(|| portable_kernel(op, false, target)), grid)
+        }
+    };
+    let merge = merge_spec(op, target);
+    let groups = share_out(&mut args, &grid, &merge, target);
+    emit(&Launch { kernel, args: Args::Attention(args), groups })?;
+    if args.shares == 0 {
+        return Ok(());
+    }
+    let jobs = args.batches.min(args.shares - 1);
+    let groups = jobs * (args.tokens * args.heads).div_ceil(args.merged_queries);
+    emit(&Launch { kernel: Kernel::MergeAttention(merge), args: Args::Attention(args), groups })
+}
+
+pub(super) fn kernels(op: &Attention, target: &Target) -> impl Iterator<Item = Kernel> {
+    let tuned = [false, true].map(|is_wide| tensor_cores::best(op, is_wide, target));
+    let dense = tuned.iter().any(Option::is_none).then(|| portable_kernel(op, true, target));
+    let tuned = tuned.into_iter().flatten().map(|(spec, _)| Kernel::TensorAttention(spec));
+    let general = portable_kernel(op, false, target);
+    tuned.chain(dense).chain([general, Kernel::MergeAttention(merge_spec(op, target))])
+}
+
+/// Cuts the work into one share for each set of slices that the device runs at once, and gives the
+/// number of groups.
+fn share_out(args: &mut AttentionArgs, grid: &Grid, merge: &AttentionSpec, target: &Target) -> u32 {
+    let siblings = (args.tokens * args.group_size.value).div_ceil(grid.width);
+    let slices = args.heads / args.group_size.value / grid.heads * siblings;
+    (args.slices, args.sibling_slices) =
+        (Divisor::new(slices.into()), Divisor::new(siblings.into()));
+    args.least_share = grid.tiles_abreast;
+    args.start_cost = if args.batches == 1 { 1 } else { grid.tiles_abreast };
+    // Many sequences have few partial results each, so a group of the merge takes several queries.
+    args.merged_queries = args.batches.min(4).min(merge.value_teams());
+
+    let tiles = args.entries.div_ceil(TILE);
+    // A mask pads the tiles by less than this.
+    let cost = u64::from(args.batches) * u64::from(args.start_cost + tiles + TILE);
+    let parts = 2 * u64::from(args.tokens * args.heads) * u64::from(merge.partial_bytes());
+    let shares = u64::from(target.multiprocessors * grid.resident_groups / slices)
+        .min(SCRATCH_BYTES / parts)
+        .min(cost / u64::from(args.least_share));
+    // A group gets through a few rounds of tiles in less time than the merge takes.
+    let is_cut = shares > 1 && tiles > 2 * grid.tiles_abreast && cost < Divisor::LIMIT;
+    args.shares = if is_cut { shares as u32 } else { 0 };
+    slices * if is_cut { args.shares } else { args.batches }
+}
+
+/// What `threads` threads need to know of `op`, whatever its layout.
+fn spec(op: &Attention, threads: u32, target: &Target) -> AttentionSpec {
+    let cache = |cache: &Operand, hadamard: Option<u32>| CacheSpec {
+        dtype: cache.dtype as u32,
+        coding: coding(cache, false),
+        head_size: cache.shape[3] as u32,
+        hadamard: hadamard.unwrap_or(0),
+        dense: cache.dtype.is_block().into(),
+    };
+    let exchanges = op.key_hadamard.max(op.value_hadamard) > Some(8 * target.subgroup);
+    AttentionSpec {
+        k: cache(&op.k, op.key_hadamard),
+        v: cache(&op.v, op.value_hadamard),
+        q: op.q.dtype as u32,
+        out: op.out.dtype as u32,
+        indices: dtype_of(op.indices.as_ref()),
+        lengths: dtype_of(op.lengths.as_ref()),
+        starts: dtype_of(op.starts.as_ref()),
+        mask: dtype_of(op.mask.as_ref()),
+        sinks: dtype_of(op.sinks.as_ref()),
+        caps_scores: op.soft_cap.is_some().into(),
+        exchange_words: if exchanges { 8 * threads } else { 0 },
+    }
+}
+
+/// Unless it `is_fitted` to the caches' layout, it takes any.
+fn portable_kernel(op: &Attention, is_fitted: bool, target: &Target) -> Kernel {
+    let mut spec = spec(op, ATTENTION_THREADS, target);
+    for (spec, cache) in [(&mut spec.k, &op.k), (&mut spec.v, &op.v)] {
+        spec.dense |=
+            u32::from(is_fitted && cache.shape[3].is_multiple_of(8) && is_dense(cache, 8));
+    }
+    Kernel::PortableAttention(spec)
+}
+
+/// The merge reads no cache, so all formats share its kernels.
+fn merge_spec(op: &Attention, target: &Target) -> AttentionSpec {
+    let spec = spec(op, ATTENTION_THREADS, target);
+    let v = CacheSpec {
+        head_size: spec.v.head_size,
+        hadamard: spec.v.hadamard,
+        ..CacheSpec::default()
+    };
+    AttentionSpec { k: CacheSpec::default(), v, q: ABSENT, indices: ABSENT, caps_scores: 0, ..spec }
+}
+
+/// Kernels turn a page into slots, and take an entry of a dense cache as its row.
+fn by_row(cache: &Operand) -> Operand {
+    cache.addressed(if cache.is_indexed() {
+        Addressing::Slots
+    } else {
+        Addressing::Rows { axis: 1 }
+    })
+}
+
+/// All but what depends on the kernel.
+fn arguments(op: &Attention, target: &Target) -> Result<AttentionArgs> {
+    let cache = |cache: &Operand| -> Result<_> {
+        let cache = by_row(cache);
+        let (codes, scales) = (operand_args(&cache, false), scales_args(&cache)?);
+        Ok(CacheArgs { codes, scales, rows: Rows::of(cache.rows())? })
+    };
+    let optional = |view: Option<Operand>| {
+        view.map_or_else(OperandArgs::default, |view| operand_args(&view, false))
+    };
+    let list = |view: Option<Operand>| view.map_or_else(Indices::default, |view| indices(&view));
+    let (lengths, lse) = (list(op.lengths), optional(op.lse));
+    let [batches, tokens, heads, _] = op.q.shape.map(|size| size as u32);
+    Ok(AttentionArgs {
+        q: operand_args(&op.q, false),
+        out: operand_args(&op.out, true),
+        mask: optional(op.mask),
+        sinks: optional(op.sinks),
+        // These two lack a last axis, so their own come one later.
+        lse: OperandArgs { batch: lse.token, token: lse.head, head: lse.element, ..lse },
+        lengths: Indices { batch: lengths.token, ..lengths },
+        k: cache(&op.k)?,
+        v: cache(&op.v)?,
+        indices: list(op.indices),
+        starts: list(op.starts),
+        index_limit: op.k.rows().count.min(i64::MAX as u64),
+        window: op.window.unwrap_or(u64::MAX).min(1 << 62),
+        scratch: op.scratch,
+        fault: target.fault,
+        page_size: Divisor::new(op.k.tokens_an_index()),
+        group_size: Divisor::new(op.group_size()),
+        batches,
+        tokens,
+        heads,
+        entries: op.entries as u32,
+        scale: op.scale,
+        soft_cap: op.soft_cap.unwrap_or(0.0),
+        ..AttentionArgs::default()
+    })
+}
