@@ -1,4 +1,4 @@
-//! Differences and times of two caches, on random inputs.
+//! Differences and times of caches, on random inputs.
 
 use std::time::Instant;
 
@@ -8,8 +8,8 @@ use candle_core::{Device, Tensor};
 use crate::cache::Cache;
 use crate::{Config, Model};
 
-/// What f32 rounding may amount to, as a share of the largest value: in a layer's write, and in
-/// the logits.
+/// What f32 rounding may amount to, as a share of the largest value: in a layer's attention, and
+/// in the logits.
 pub const LAYER_TOLERANCE: f32 = 4e-6;
 pub const LOGIT_TOLERANCE: f32 = 1e-4;
 
@@ -36,7 +36,7 @@ impl Sequence {
     }
 }
 
-/// The largest difference in the queries and the whole cache after any write of one layer.
+/// The largest difference in one layer's attention at any step.
 pub fn layer_difference(
     config: &Config,
     device: &Device,
@@ -45,59 +45,49 @@ pub fn layer_difference(
 ) -> Result<f32> {
     sequence.steps().try_fold(0.0_f32, |largest, (start, tokens)| {
         let qkv = random_projection(config, device, tokens)?;
-        let (own, exact) = (own.append(0, start, &qkv)?, exact.append(0, start, &qkv)?);
-        let cached = difference(&own.k, &exact.k)?.max(difference(&own.v, &exact.v)?);
-        Ok(largest.max(difference(&own.q, &exact.q)?).max(cached))
-    })
-}
-
-/// The largest difference in the logits of any step.
-pub fn logit_difference(
-    config: &Config,
-    model: &Model,
-    [own, exact]: [&mut dyn Cache; 2],
-    sequence: Sequence,
-) -> Result<f32> {
-    let text = sequence.text(config);
-    sequence.steps().try_fold(0.0_f32, |largest, (start, count)| {
-        let tokens = &text[start..][..count];
-        let (own, exact) = (model.logits(tokens, start, own)?, model.logits(tokens, start, exact)?);
+        let (own, exact) = (own.attend(0, start, &qkv)?, exact.attend(0, start, &qkv)?);
         Ok(largest.max(difference(&own, &exact)?))
     })
 }
 
-/// The mean seconds of a layer's write, host and device together, over several passes through all
-/// layers with one wait at the end.
+/// The logits after each step, over random tokens that are the same each time.
+pub fn logits(
+    config: &Config,
+    model: &Model,
+    cache: &mut dyn Cache,
+    sequence: Sequence,
+) -> Result<Tensor> {
+    let text = sequence.text(config);
+    let step = |(start, count)| model.last_logits(&text[start..][..count], start, cache);
+    Ok(Tensor::cat(&sequence.steps().map(step).collect::<Result<Vec<_>>>()?, 0)?)
+}
+
+/// The mean seconds that a layer takes for the token after the prompt, host and device together,
+/// over several passes through all layers with one wait at the end. The cache holds the prompt.
 pub fn layer_seconds(
     config: &Config,
     device: &Device,
     cache: &mut dyn Cache,
-    start: usize,
-    tokens: usize,
+    sequence: Sequence,
 ) -> Result<f64> {
     const PASSES: usize = 16;
-    let qkv = random_projection(config, device, tokens)?;
+    let qkv = random_projection(config, device, 1)?;
     let layers = config.llama.num_hidden_layers;
     device.synchronize()?;
     let clock = Instant::now();
     for call in 0..PASSES * layers {
-        cache.append(call % layers, start, &qkv)?;
+        cache.attend(call % layers, sequence.prompt, &qkv)?;
     }
     device.synchronize()?;
     Ok(clock.elapsed().as_secs_f64() / (PASSES * layers) as f64)
 }
 
-/// The speed of greedy decoding after the prompt. Each token waits for the device.
-pub fn tokens_a_second(
-    config: &Config,
-    model: &Model,
-    cache: &mut dyn Cache,
-    sequence: Sequence,
-) -> Result<f64> {
-    let mut tokens = model.greedy(&sequence.text(config)[..sequence.prompt], cache);
-    tokens.next().transpose()?;
+/// The speed of greedy decoding after the prompt, which the cache holds. Each token waits for the
+/// device.
+pub fn tokens_a_second(model: &Model, cache: &mut dyn Cache, sequence: Sequence) -> Result<f64> {
     let clock = Instant::now();
-    tokens.take(sequence.generated).try_for_each(|token| token.map(drop))?;
+    let mut tokens = model.greedy(&[0], sequence.prompt, cache).take(sequence.generated);
+    tokens.try_for_each(|token| token.map(drop))?;
     Ok(sequence.generated as f64 / clock.elapsed().as_secs_f64())
 }
 
@@ -106,7 +96,7 @@ fn random_projection(config: &Config, device: &Device, tokens: usize) -> Result<
 }
 
 /// The largest difference, as a share of the largest exact value.
-fn difference(own: &Tensor, exact: &Tensor) -> Result<f32> {
+pub fn difference(own: &Tensor, exact: &Tensor) -> Result<f32> {
     let errors = (own - exact)?.abs()?;
     // A maximum would pass over NaN.
     ensure!(errors.sum_all()?.to_scalar::<f32>()?.is_finite(), "a result isn't finite");

@@ -1,7 +1,7 @@
 //! What the model needs from config.json.
 
 use anyhow::{Context, Result, ensure};
-use kvrope::{HfConfig, Rope};
+use kvrope::{Cache, Device, Format, HfConfig, Rope};
 use serde::Deserialize;
 
 /// kvrope reads the rotation and the shape of the heads, and serde the rest.
@@ -40,10 +40,10 @@ enum Tokens {
 
 impl Config {
     pub fn parse(json: &str) -> Result<Self> {
-        let hf = HfConfig::parse(json)?;
         let llama: Llama = serde_json::from_str(json).context("reading config.json")?;
         ensure!(llama.model_type == "llama", "`model_type` is {}, not llama", llama.model_type);
         ensure!(!llama.attention_bias && !llama.mlp_bias, "models with biases aren't supported");
+        let hf = HfConfig::parse(json)?.seq_len(llama.max_position_embeddings as u64);
         Ok(Self {
             rope: hf.rope()?,
             heads: hf.heads()?,
@@ -59,6 +59,19 @@ impl Config {
             Some(Tokens::Many(ends)) => ends.contains(&token),
             None => false,
         }
+    }
+
+    /// `format`, with a Hadamard transform of each whole head.
+    pub fn with_hadamard(&self, format: Format) -> Format {
+        format.hadamard(self.head_dim as u32)
+    }
+
+    /// What a value takes in `format`, with its share of the scales. It fails if a model's heads
+    /// can't have that format.
+    pub fn bits(&self, format: Format) -> Result<f64> {
+        let head = [1, 1, 1, self.head_dim as u64];
+        let bytes = Cache::zeros(&Device::reference(), format.for_model()?, head)?.nbytes();
+        Ok((8 * bytes) as f64 / (2 * self.head_dim) as f64)
     }
 
     /// The heads of Q, K and V, as one projection packs them.

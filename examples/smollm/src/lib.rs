@@ -1,5 +1,5 @@
-//! A Llama-family model in which candle does the matrix products and attention, and kvrope does
-//! every rotation and cache write. All that it takes is in `devices` and `cache::fused`.
+//! A Llama-family model in which candle does the matrix products, and kvrope every rotation,
+//! cache write and attention. All that it takes is in `devices` and `cache::fused`.
 
 pub mod cache;
 pub mod compare;

@@ -1,11 +1,11 @@
-//! Llama's forward pass in f32, for one sequence. It knows nothing of rotations or cache types.
+//! Llama's forward pass in f32, for one sequence. Rotation and attention are its cache's.
 
 use anyhow::{Result, ensure};
 use candle_core::{D, DType, Device, Module, Tensor};
 use candle_nn::{Embedding, Init, Linear, RmsNorm, VarBuilder, VarMap};
 
 use crate::Config;
-use crate::cache::{Cache, Heads};
+use crate::cache::Cache;
 
 pub struct Model {
     device: Device,
@@ -82,16 +82,29 @@ impl Model {
         Ok(self.output.forward(&self.hidden(tokens, start, cache)?)?)
     }
 
-    /// The likeliest token after `prompt`, and after that one, until the cache is full.
+    /// The last row of [`logits`](Self::logits).
+    pub fn last_logits(
+        &self,
+        tokens: &[u32],
+        start: usize,
+        cache: &mut dyn Cache,
+    ) -> Result<Tensor> {
+        let last = self.hidden(tokens, start, cache)?.narrow(0, tokens.len() - 1, 1)?;
+        Ok(self.output.forward(&last)?)
+    }
+
+    /// The likeliest token after `prompt`, which starts at position `start`, and after that one,
+    /// until the cache is full.
     pub fn greedy<'a>(
         &'a self,
         prompt: &[u32],
+        mut start: usize,
         cache: &'a mut dyn Cache,
     ) -> impl Iterator<Item = Result<u32>> + 'a {
-        let (mut unread, mut start) = (prompt.to_vec(), 0);
+        let mut unread = prompt.to_vec();
         std::iter::repeat_with(move || {
-            let last = self.hidden(&unread, start, cache)?.narrow(0, unread.len() - 1, 1)?;
-            let token = self.output.forward(&last)?.squeeze(0)?.argmax(D::Minus1)?.to_scalar()?;
+            let logits = self.last_logits(&unread, start, cache)?;
+            let token = logits.squeeze(0)?.argmax(D::Minus1)?.to_scalar()?;
             start += unread.len();
             unread = vec![token];
             Ok(token)
@@ -101,16 +114,11 @@ impl Model {
     fn hidden(&self, tokens: &[u32], start: usize, cache: &mut dyn Cache) -> Result<Tensor> {
         let count = tokens.len();
         ensure!(count > 0, "the model needs at least one token");
-        let mask = (count > 1).then(|| causal_mask(start, count, &self.device)).transpose()?;
         let mut x = self.embedding.forward(&Tensor::new(tokens, &self.device)?)?;
         for (index, layer) in self.layers.iter().enumerate() {
             let qkv = x.apply(&layer.attention_norm)?.apply(&layer.qkv)?;
-            let heads = cache.append(index, start, &qkv.reshape((count, (), self.head_dim))?)?;
-            let attended = attend(&heads, mask.as_ref())?;
-            x = (x + attended
-                .transpose(0, 1)?
-                .reshape((count, ()))?
-                .apply(&layer.attention_out)?)?;
+            let attended = cache.attend(index, start, &qkv.reshape((count, (), self.head_dim))?)?;
+            x = (x + attended.apply(&layer.attention_out)?)?;
 
             let normed = x.apply(&layer.mlp_norm)?;
             let gated = (normed.apply(&layer.gate)?.silu()? * normed.apply(&layer.up)?)?;
@@ -118,27 +126,4 @@ impl Model {
         }
         Ok(x.apply(&self.norm)?)
     }
-}
-
-/// Gives `[heads, tokens, head_dim]`.
-fn attend(Heads { q, k, v }: &Heads, mask: Option<&Tensor>) -> Result<Tensor> {
-    let (_, heads, tokens, head_dim) = q.dims4()?;
-    let (_, kv_heads, len, _) = k.dims4()?;
-    // The queries that share a key head are the rows of one product, so the cache isn't repeated.
-    let scores = q.reshape((kv_heads, (), head_dim))?.matmul(&k.get(0)?.t()?)?;
-    let mut scores = (scores.reshape((heads, tokens, len))? / (head_dim as f64).sqrt())?;
-    if let Some(mask) = mask {
-        scores = scores.broadcast_add(mask)?;
-    }
-    let weights = candle_nn::ops::softmax_last_dim(&scores)?.reshape((kv_heads, (), len))?;
-    Ok(weights.matmul(&v.get(0)?)?.reshape((heads, tokens, head_dim))?)
-}
-
-fn causal_mask(start: usize, tokens: usize, device: &Device) -> Result<Tensor> {
-    let len = start + tokens;
-    let mut mask = vec![0.0; tokens * len];
-    for (token, row) in mask.chunks_mut(len).enumerate() {
-        row[start + token + 1..].fill(f32::NEG_INFINITY);
-    }
-    Ok(Tensor::from_vec(mask, (tokens, len), device)?)
 }

@@ -1,13 +1,14 @@
 //! The real model against candle-transformers' Llama, and a small random one against candle's
-//! `rope` and `slice_set`.
+//! own cache and attention.
 
 use anyhow::{Error, Result};
 use candle_core::{D, DType, Tensor};
 use candle_transformers::models::llama;
-use kvrope::Backend;
-use smollm::cache::{CandleCache, Format, KvropeCache, Storage};
+use kvrope::DType::{F32, Q8_0};
+use kvrope::{Backend, Format};
+use smollm::cache::{CandleCache, KvropeCache};
 use smollm::compare::{
-    LAYER_TOLERANCE, LOGIT_TOLERANCE, Sequence, layer_difference, logit_difference,
+    LAYER_TOLERANCE, LOGIT_TOLERANCE, Sequence, difference, layer_difference, logits,
 };
 use smollm::perplexity::Predictions;
 use smollm::{Config, DEFAULT_MODEL, Devices, Files, Model};
@@ -45,11 +46,10 @@ fn assert_same_greedy_tokens(prompt: &str) -> Result<()> {
     let prompt = files.tokenizer()?.encode(prompt, true).map_err(Error::from_boxed)?;
     let prompt = prompt.get_ids();
 
-    let mut cache =
-        KvropeCache::new(&config, &devices, Format::EXACT, prompt.len() + GREEDY_TOKENS)?;
+    let mut cache = KvropeCache::new(&config, &devices, F32, prompt.len() + GREEDY_TOKENS)?;
     let model = Model::load(&config, &weights)?;
     let own: Vec<u32> =
-        model.greedy(prompt, &mut cache).take(GREEDY_TOKENS).collect::<Result<_>>()?;
+        model.greedy(prompt, 0, &mut cache).take(GREEDY_TOKENS).collect::<Result<_>>()?;
 
     let config = serde_json::from_str::<llama::LlamaConfig>(&json)?.into_config(false);
     let mut cache = llama::Cache::new(true, DType::F32, &config, &devices.candle)?;
@@ -99,21 +99,20 @@ fn assert_matches_candle(backend: Backend) -> Result<()> {
         (Devices::open(backend, &config)?, Sequence { prompt: 9, generated: 4 });
     let model = Model::random(&config, &devices.candle)?;
     let mut candle = CandleCache::new(&config, &devices.candle, sequence.tokens())?;
-    let open = |format| KvropeCache::new(&config, &devices, format, sequence.tokens());
+    let open = |format: Format| KvropeCache::new(&config, &devices, format, sequence.tokens());
 
-    let mut exact = open(Format::EXACT)?;
+    let mut exact = open(F32.into())?;
     let layer = layer_difference(&config, &devices.candle, [&mut exact, &mut candle], sequence)?;
     assert!(layer <= LAYER_TOLERANCE, "a layer differs by {layer}");
 
     // The lower bound shows that attention reads the quantised values.
     let (rounding, quantising) = (0.0..LOGIT_TOLERANCE, LOGIT_TOLERANCE..0.05);
-    for (dtype, expected) in [(kvrope::DType::F32, rounding), (kvrope::DType::Q8_0, quantising)] {
-        for format in
-            [false, true].map(|hadamard| Format { hadamard, ..Format::of(Storage::Plain(dtype)) })
-        {
-            let mut cache = open(format)?;
-            let logits = logit_difference(&config, &model, [&mut cache, &mut candle], sequence)?;
-            assert!(expected.contains(&logits), "{format}: the logits differ by {logits}");
+    let candles = logits(&config, &model, &mut candle, sequence)?;
+    for (dtype, expected) in [(F32, rounding), (Q8_0, quantising)] {
+        for format in [dtype.into(), config.with_hadamard(dtype.into())] {
+            let own = logits(&config, &model, &mut open(format)?, sequence)?;
+            let error = difference(&own, &candles)?;
+            assert!(expected.contains(&error), "{format}: the logits differ by {error}");
         }
     }
     Ok(())
@@ -126,7 +125,7 @@ fn perplexity_in_steps_equals_that_of_one_pass() -> Result<()> {
     let model = Model::random(&config, &devices.candle)?;
     let text: Vec<u32> = (0..300).map(|n| n * n % 97).collect();
 
-    let mut cache = KvropeCache::new(&config, &devices, Format::EXACT, text.len())?;
+    let mut cache = KvropeCache::new(&config, &devices, F32, text.len())?;
     let own = Predictions::new(&model, &mut cache, &text)?.perplexity();
 
     let mut cache = CandleCache::new(&config, &devices.candle, text.len())?;

@@ -2,7 +2,7 @@
 
 use candle_core::{DType, DeviceLocation};
 
-/// Why a call was refused, in which case it has changed nothing. `?` turns it into candle's error.
+/// Why a call failed. One that was refused has changed nothing. `?` turns this into candle's error.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each message explains its variant and its fields")]
@@ -19,10 +19,8 @@ pub enum Error {
     Shape { operand: &'static str, found: Vec<usize>, expected: &'static str },
     #[error("`{operand}` shares its storage with `{output}`, which the call writes")]
     Aliased { operand: &'static str, output: &'static str },
-    #[error("{0} is not a type for a cache")]
-    CacheType(kvrope::DType),
-    #[error("{preset} can't cut a head of {head_size} into its groups")]
-    Group { preset: kvrope::Preset, head_size: usize },
+    #[error("{0} is for DeepSeek's latent entries, which these caches don't hold")]
+    Latent(kvrope::Preset),
     /// Its shapes are `[batch, tokens, heads, head size]`.
     #[error(transparent)]
     Kvrope(#[from] kvrope::Error),

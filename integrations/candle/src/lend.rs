@@ -5,7 +5,7 @@
 //! addresses, as candle's own operations do. candle lends memory for writing only inside an in-place
 //! operation, which is why the loans nest.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use arrayvec::ArrayVec;
 use candle_core::{CpuStorage, DType, InplaceOp1, Storage, Tensor};
@@ -14,7 +14,7 @@ use kvrope::{Backend, Buffer, Device, Layout};
 use crate::{Error, Result, Rotary};
 
 /// The most operands that a call has.
-const MOST: usize = 10;
+const MOST: usize = 11;
 
 /// Evaluates `$body` on the elements of a storage of any dtype that an [`Operand`] can have.
 macro_rules! on_elements {
@@ -107,7 +107,7 @@ impl Rotary {
         let addresses = operands.iter().map(|operand| address(operand.tensor));
         let addresses: ArrayVec<usize, MOST> = addresses.collect();
         for (operand, &address) in operands.iter().zip(&addresses) {
-            if !operand.tensor.device().same_device(&self.0.candle) {
+            if !operand.tensor.device().same_device(self.candle()) {
                 let found = operand.tensor.device().location();
                 return Err(Error::Device { operand: operand.name, found });
             }
@@ -116,14 +116,21 @@ impl Rotary {
                 Ok(place) => check_shareable(storages[place].1, operand)?,
             }
         }
+        // On CUDA this is an earlier launch's fault, which is found with no wait.
+        self.kvrope().check_row_fault()?;
+        let has_faulted = Cell::new(false);
         nest(self.kvrope(), &storages, ArrayVec::new(), &|buffers| {
             let mut tensors = ArrayVec::<_, MOST>::new();
             for (operand, &address) in operands.iter().zip(&addresses) {
                 let buffer = &buffers[storages.partition_point(|&(other, _)| other < address)];
                 tensors.push(kvrope::Tensor::new(buffer.clone(), operand.layout)?);
             }
-            Ok(work(&tensors)?)
-        })
+            work(&tensors)?;
+            // Taking it here lets a staged call still copy its results back.
+            has_faulted.set(self.candle().is_cpu() && self.take_row_fault()?);
+            Ok(())
+        })?;
+        if has_faulted.get() { Err(kvrope::Error::RowFault.into()) } else { Ok(()) }
     }
 }
 

@@ -1,24 +1,24 @@
-//! A KV cache for candle. One launch rotates Q and K, and converts and stores K and V.
+//! A KV cache for candle. One launch rotates Q and K, and converts and stores K and V, and
+//! attention reads them where they lie.
 //!
 //! kvrope works on candle's own tensors at any strides, on the CPU and in candle's CUDA stream. A
 //! model has one [`Rotary`], and each layer a [`KvCache`] or a [`PagedKvCache`].
 //!
 #![doc = include_str!("../../../docs/candle.md")]
 
+mod attention;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod error;
 mod flat;
-mod format;
 mod lend;
 mod paged;
-mod pages;
 mod rotary;
 mod store;
 
+pub use attention::Attention;
 pub use error::{Error, Result};
 pub use flat::KvCache;
-pub use format::Format;
-pub use kvrope::{self, DType as CacheType, Preset, Rope, RopeMode};
+pub use kvrope::{self, DType as CacheType, Format, Formats, HfConfig, Preset, Rope, RopeMode};
 pub use paged::PagedKvCache;
 pub use rotary::Rotary;

@@ -1,31 +1,30 @@
 //! A pool of pages, which the engine hands out to sequences.
 
 use candle_core::{DType, Tensor};
+use kvrope::CacheLayout;
 
 use crate::lend::Operand;
-use crate::pages::Pages;
-use crate::store::Store;
-use crate::{Error, Format, Result, Rotary};
+use crate::store::{Entries, Store};
+use crate::{Attention, Error, Formats, Result, Rotary};
 
 /// One layer's keys and values, in pages. Slot `n` is entry `n mod page_size` of page `n / page_size`.
 ///
-/// Positions, slots and pages are tensors of `u32`, `i32` or `i64` on the device. An index that is
-/// negative or `u32::MAX` is padding. One past the end is skipped too, and shows in
-/// [`Rotary::take_row_fault`].
+/// Positions, slots, pages and lengths are tensors of `u32`, `i32` or `i64` on the device. An index
+/// that is negative or `u32::MAX` is padding. One past the end is skipped too, and is a
+/// [`kvrope::Error::RowFault`]: at once on the CPU, and on CUDA from a later call, which does nothing.
 #[derive(Debug)]
 pub struct PagedKvCache(Store);
 
 impl PagedKvCache {
     /// Allocates keys and values of `shape`, which is `[pages, page_size, heads, head size]`.
-    pub fn new(rotary: &Rotary, format: impl Into<Format>, shape: [usize; 4]) -> Result<Self> {
-        let format = format.into();
-        let pages = || Pages::new(rotary, format, shape, false);
-        Ok(Self(Store { rotary: rotary.clone(), format, keys: pages()?, values: pages()? }))
+    pub fn new(rotary: &Rotary, formats: impl Into<Formats>, shape: [usize; 4]) -> Result<Self> {
+        let shape = shape.map(|size| size as u64);
+        Store::new(rotary, CacheLayout::new(formats, shape).value_size(shape[3])).map(Self)
     }
 
     /// Rotates `q` and `k` by `positions`, stores `k` and `v` in `slots`, and gives the rotated `q`.
     ///
-    /// `q`, `k` and `v` are as in [`KvCache::append`](crate::KvCache::append). `slots` is
+    /// `q`, `k` and `v` are as in [`KvCache::attend`](crate::KvCache::attend). `slots` is
     /// `[batch, tokens]`, and `positions` as in [`kvrope::ApplyRope`].
     pub fn append(
         &mut self,
@@ -39,25 +38,63 @@ impl PagedKvCache {
         self.0.write([q, k, v], positions, Operand::input("slots", slots)?)
     }
 
+    /// Causal attention of the `q` that [`append`](Self::append) gave. A sequence's pages are a row of
+    /// `pages`, and its entry of `lengths` counts the tokens of `q` too.
+    ///
+    /// The result is as in [`KvCache::attend`](crate::KvCache::attend).
+    pub fn attend(
+        &self,
+        q: &Tensor,
+        pages: &Tensor,
+        lengths: &Tensor,
+        attention: &Attention<'_>,
+    ) -> Result<Tensor> {
+        let lengths = Operand::input("lengths", lengths)?;
+        self.0.attend(q, Entries::Pages(page_table(pages)?), lengths, attention)
+    }
+
     /// Gathers and decodes the first `tokens` of each sequence, whose pages are a row of `pages`.
     /// Gives keys and values of `[batch, heads, tokens, head size]`, with zeros for padding.
     pub fn read(&self, pages: &Tensor, tokens: usize, dtype: DType) -> Result<(Tensor, Tensor)> {
-        if pages.rank() != 2 {
-            let (found, expected) = (pages.dims().into(), "[batch, pages]");
-            return Err(Error::Shape { operand: "pages", found, expected });
-        }
-        self.0.read(Operand::input("pages", pages)?, tokens, [dtype; 2])
+        self.0.read(page_table(pages)?, tokens, [dtype; 2])
     }
 
-    /// The keys and the values themselves, for a paged attention kernel. Where candle has no dtype
-    /// for the cache's type, they are `u8`, and their last axis is a head's bytes.
+    /// Copies slot `from[n]` to slot `to[n]`. Every slot is read before any is written.
+    pub fn move_slots(&mut self, from: &Tensor, to: &Tensor) -> Result<()> {
+        self.0.run(Operand::written, lists(from, to)?, [], |cache, [from, to], []| {
+            cache.move_slots(from, to).run_on(self.0.rotary.stream())
+        })
+    }
+
+    /// Copies page `from[n]` to page `to[n]` likewise.
+    pub fn move_pages(&mut self, from: &Tensor, to: &Tensor) -> Result<()> {
+        self.0.run(Operand::written, lists(from, to)?, [], |cache, [from, to], []| {
+            cache.move_pages(from, to).run_on(self.0.rotary.stream())
+        })
+    }
+
+    /// The keys and the values themselves, for another kernel. Where candle has no dtype for the
+    /// cache's type, they are `u8`, and their last axis is a head's bytes.
     pub fn tensors(&self) -> (&Tensor, &Tensor) {
-        (&self.0.keys.codes.tensor, &self.0.values.codes.tensor)
+        self.0.codes()
     }
 
-    /// A preset's scales for the keys and the values, `[pages, page_size, heads, groups]`. They are
-    /// `f32`, or bytes.
+    /// The scales of keys and values that both have a preset, `[pages, page_size, heads, groups]`.
+    /// They are `f32`, or bytes.
     pub fn scales(&self) -> Option<(&Tensor, &Tensor)> {
-        Some((&self.0.keys.scales.as_ref()?.tensor, &self.0.values.scales.as_ref()?.tensor))
+        let Formats { keys, values } = self.0.layout.formats;
+        keys.preset.and(values.preset).map(|_| (&self.0.planes[1], &self.0.planes[3]))
     }
+}
+
+fn page_table(pages: &Tensor) -> Result<Operand<'_>> {
+    if pages.rank() != 2 {
+        let (found, expected) = (pages.dims().into(), "[batch, pages]");
+        return Err(Error::Shape { operand: "pages", found, expected });
+    }
+    Operand::input("pages", pages)
+}
+
+fn lists<'t>(from: &'t Tensor, to: &'t Tensor) -> Result<[Operand<'t>; 2]> {
+    Ok([Operand::input("from", from)?, Operand::input("to", to)?])
 }

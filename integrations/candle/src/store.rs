@@ -1,24 +1,45 @@
-//! Keys and values in pages, and the two launches that write and read them. A flat cache has one
-//! head-major page for each sequence.
+//! A cache in candle's tensors, and the calls on it. A flat cache has one head-major page for each
+//! sequence.
 
 use std::convert::identity;
 
 use candle_core::{DType, Tensor};
-use kvrope::{AppendKv, ReadKv, Stages};
+use kvrope::{Cache, CacheLayout, Layout};
 
 use crate::lend::{Operand, heads_shape};
-use crate::pages::Pages;
-use crate::{Format, Result, Rotary};
+use crate::{Attention, CacheType, Error, Result, Rotary};
 
 #[derive(Debug)]
 pub(crate) struct Store {
     pub rotary: Rotary,
-    pub format: Format,
-    pub keys: Pages,
-    pub values: Pages,
+    pub layout: CacheLayout,
+    /// One for each of the layout's planes.
+    pub planes: Vec<Tensor>,
 }
 
 impl Store {
+    pub fn new(rotary: &Rotary, mut layout: CacheLayout) -> Result<Self> {
+        layout.formats = layout.formats.for_model()?;
+        if let Some(preset) = layout.formats.keys.preset.filter(|preset| preset.splits_keys()) {
+            return Err(Error::Latent(preset));
+        }
+        if layout.value_size == 0 {
+            return Err(Error::Shape {
+                operand: "v",
+                found: vec![0],
+                expected: "of a head size above 0",
+            });
+        }
+        let planes = layout.planes()?.map(|plane| zeros(rotary, plane)).collect::<Result<_>>()?;
+        Ok(Self { rotary: rotary.clone(), layout, planes })
+    }
+
+    /// The codes of the keys and of the values.
+    pub fn codes(&self) -> (&Tensor, &Tensor) {
+        let key_planes = 1 + usize::from(self.layout.formats.keys.preset.is_some());
+        (&self.planes[0], &self.planes[key_planes])
+    }
+
     /// Gives the rotated queries.
     pub fn write(
         &self,
@@ -35,20 +56,51 @@ impl Store {
             slots,
             Operand::heads("q_out", &rotated)?.written(),
         ];
-        self.lend(
-            operands,
+        self.run(
             Operand::written,
-            |[q, k, v, positions, slots, q_out], [k_cache, v_cache]| {
-                let stages =
-                    self.format.hadamard.map_or(Stages::new(), |n| Stages::new().hadamard(n));
-                let append = AppendKv::new(k, k_cache, slots)
-                    .rope(positions, &self.rotary.0.table)
-                    .queries(q, q_out)
-                    .values(v, v_cache);
-                self.rotary.0.stream.run(&append.key_stages(stages).value_stages(stages))
+            operands,
+            [],
+            |cache, [q, k, v, positions, slots, q_out], []| {
+                let call = cache.append(k, v, slots)?.queries(q, q_out);
+                let call = self.rotary.table().map_or(call, |table| call.rope(positions, table));
+                self.rotary.stream().run(&call)
             },
         )?;
         Ok(rotated)
+    }
+
+    /// Attention of rotated queries, whose last token is entry `lengths[b] − 1`.
+    pub fn attend(
+        &self,
+        q: &Tensor,
+        entries: Entries<'_>,
+        lengths: Operand<'_>,
+        attention: &Attention<'_>,
+    ) -> Result<Tensor> {
+        let [batch, heads, tokens, _] = heads_shape("q", q)?;
+        // With tokens before heads in memory, the model joins the heads with no copy.
+        let shape = (batch, tokens, heads, self.layout.value_size as usize);
+        let out = self.rotary.output(shape, q.dtype())?;
+        let operands = [Operand::heads("q", q)?, Operand::input("out", &out)?.written(), lengths];
+        let (pages, held) = match entries {
+            Entries::Pages(pages) => (Some(pages), self.layout.shape[1]),
+            Entries::First(tokens) => (None, tokens as u64),
+        };
+        let optional = [
+            pages,
+            attention.starts.map(|starts| Operand::input("starts", starts)).transpose()?,
+            attention.mask.map(|mask| Operand::heads("mask", mask)).transpose()?,
+            attention.sinks.map(|sinks| Operand::input("sinks", sinks)).transpose()?,
+        ];
+        self.run(identity, operands, optional, |cache, [q, out, lengths], optional| {
+            let cache = cache.narrow(1, 0, held)?;
+            let mut call = cache.attend(q, out)?.lengths(lengths);
+            [call.pages, call.starts, call.mask, call.sinks] = optional;
+            (call.scale, call.soft_cap) = (attention.scale, attention.soft_cap);
+            call.window = attention.window.map(|window| window as u64);
+            self.rotary.stream().run(&call)
+        })?;
+        Ok(out.transpose(1, 2)?)
     }
 
     /// Decodes the first `tokens` of each row of `pages`, which is `[B, P]`, to keys and values of
@@ -59,43 +111,60 @@ impl Store {
         tokens: usize,
         dtypes: [DType; 2],
     ) -> Result<(Tensor, Tensor)> {
-        let batch = pages.layout.shape()[0] as usize;
-        let k = self.rotary.output(self.keys.gathered(batch, tokens), dtypes[0])?;
-        let v = self.rotary.output(self.values.gathered(batch, tokens), dtypes[1])?;
+        let (batch, [.., heads, key_size]) = (pages.layout.shape()[0], self.layout.shape);
+        let output = |size, dtype| {
+            self.rotary.output(&[batch, heads, tokens as u64, size].map(|n| n as usize), dtype)
+        };
+        let (k, v) = (output(key_size, dtypes[0])?, output(self.layout.value_size, dtypes[1])?);
         let operands =
             [pages, Operand::heads("k_out", &k)?.written(), Operand::heads("v_out", &v)?.written()];
-        self.lend(operands, identity, |[pages, k_out, v_out], [k_cache, v_cache]| {
-            let read = ReadKv::by_pages(k_cache, pages, k_out).values(v_cache, v_out);
-            let unmixed = self.format.hadamard.map(|n| read.key_hadamard(n).value_hadamard(n));
-            self.rotary.0.stream.run(&unmixed.unwrap_or(read))
+        self.run(identity, operands, [], |cache, [pages, k_out, v_out], []| {
+            self.rotary.stream().run(&cache.read_pages(pages, k_out, v_out)?)
         })?;
         Ok((k, v))
     }
 
-    /// Lends the operands, and with the given `access` the keys and the values.
-    fn lend<'t, const N: usize>(
+    /// Lends the cache with the given `access`, and the operands, to `work`.
+    pub fn run<'t, const N: usize, const M: usize>(
         &'t self,
-        operands: [Operand<'t>; N],
         access: fn(Operand<'t>) -> Operand<'t>,
-        work: impl for<'m> Fn(&[kvrope::Tensor<'m>; N], [&kvrope::Tensor<'m>; 2]) -> kvrope::Result<()>,
+        operands: [Operand<'t>; N],
+        optional: [Option<Operand<'t>>; M],
+        work: impl for<'a, 'm> Fn(
+            &'a Cache<'m>,
+            &'a [kvrope::Tensor<'m>; N],
+            [Option<&'a kvrope::Tensor<'m>>; M],
+        ) -> kvrope::Result<()>,
     ) -> Result<()> {
-        let (keys, values) = (&self.keys, &self.values);
-        let held = [
-            (Some(&keys.codes), "k_cache"),
-            (Some(&values.codes), "v_cache"),
-            (keys.scales.as_ref(), "k_cache.scales"),
-            (values.scales.as_ref(), "v_cache.scales"),
-        ];
-        let held = held.into_iter().filter_map(|(held, name)| Some(access(held?.operand(name))));
-        self.rotary.lend(operands.into_iter().chain(held).collect(), |tensors| {
-            let (own, held) = tensors.split_first_chunk().expect("there is one for each operand");
-            let Some(preset) = self.format.preset else { return work(own, [&held[0], &held[1]]) };
-            work(own, [&preset.scaled(&held[0], &held[2])?, &preset.scaled(&held[1], &held[3])?])
+        let are_given = optional.each_ref().map(Option::is_some);
+        let planes = self.planes.iter().map(|plane| Operand::input("cache", plane).map(access));
+        let all = operands.into_iter().chain(optional.into_iter().flatten()).map(Ok).chain(planes);
+        self.rotary.lend(all.collect::<Result<_>>()?, |tensors| {
+            let (operands, rest) = tensors.split_first_chunk().expect("each operand is lent");
+            let mut rest = rest.iter();
+            let optional = are_given.map(|is_given| if is_given { rest.next() } else { None });
+            work(&self.layout.over(rest.map(|plane| plane.buffer().clone()))?, operands, optional)
         })
     }
+}
 
-    /// Whether attention in these dtypes can read the keys and values where they lie.
-    pub fn is_readable_as(&self, dtypes: [DType; 2]) -> bool {
-        self.format.hadamard.is_none() && dtypes == [self.keys.codes.tensor.dtype(); 2]
-    }
+/// Where a sequence's entries lie.
+pub(crate) enum Entries<'t> {
+    /// In its row of a page table.
+    Pages(Operand<'t>),
+    /// In so many slots at the start of its own page.
+    First(usize),
+}
+
+/// A tensor that holds `plane`. Where candle lacks the dtype, its last axis is a head's bytes.
+fn zeros(rotary: &Rotary, plane: Layout) -> Result<Tensor> {
+    let dtype = match plane.dtype() {
+        CacheType::F32 => DType::F32,
+        CacheType::F16 => DType::F16,
+        CacheType::Bf16 => DType::BF16,
+        _ => DType::U8,
+    };
+    let mut shape = Vec::from_iter(plane.shape().iter().map(|&size| size as usize));
+    shape[3] = plane.strides()[2] as usize / dtype.size_in_bytes();
+    Ok(Tensor::zeros(shape, dtype, rotary.candle())?)
 }

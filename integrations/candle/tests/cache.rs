@@ -4,7 +4,8 @@ use candle_core::quantized::{GgmlDType, QTensor};
 use candle_core::{DType, Device, Result, Tensor};
 use candle_nn::rotary_emb::{rope, rope_i};
 use kvrope_candle::{
-    CacheType, Error, Format, KvCache, PagedKvCache, Preset, Rope, RopeMode, Rotary,
+    Attention, CacheType, Error, Format, Formats, HfConfig, KvCache, PagedKvCache, Preset, Rope,
+    RopeMode, Rotary,
 };
 
 const BATCH: usize = 2;
@@ -137,6 +138,26 @@ fn every_cache_type_is_as_close_as_its_bits_allow() -> Result<()> {
 }
 
 #[test]
+fn a_config_gives_each_layer_its_rotation_at_the_given_length() -> Result<()> {
+    // At 8 times its context, this scaling multiplies a base of 10,000 by 15^(64 / 62).
+    let json = r#"{"model_type": "smollm3", "hidden_size": 256, "num_attention_heads": 4,
+        "num_hidden_layers": 2, "no_rope_layers": [1, 0], "max_position_embeddings": 16,
+        "rope_theta": 10000, "rope_scaling": {"rope_type": "dynamic", "factor": 2}}"#;
+    let (config, device) = (HfConfig::parse(json).unwrap(), &Device::Cpu);
+    let refusal = Rotary::for_layers(&config, 2, device).unwrap_err();
+    assert!(refusal.to_string().contains("seq_len"), "{refusal}");
+
+    let layers = Rotary::for_layers(&config.seq_len(128), 2, device)?;
+    let stretched = Rope::new(RopeMode::Neox, HEAD as u32, 1e4 * 15_f64.powf(64.0 / 62.0));
+    let [q, k, v] = projection(9, DType::F32, device)?;
+    let turned = |rotary: &Rotary| KvCache::new(rotary, CacheType::F32, 9).append(&q, &k, &v);
+    let expected = turned(&Rotary::new(&stretched, device)?)?.0;
+    assert!(difference(&turned(&layers[0])?.0, &expected)? <= 4e-6);
+    assert_eq!(difference(&turned(&layers[1])?.0, &q)?, 0.0);
+    Ok(())
+}
+
+#[test]
 fn a_cache_of_the_models_dtype_is_not_copied() -> Result<()> {
     for device in devices()? {
         let mut cache = KvCache::new(&Rotary::new(&neox(), &device)?, CacheType::F16, 8);
@@ -169,10 +190,118 @@ fn pages_are_written_and_read_through_their_table() -> Result<()> {
             assert!(difference(&keys, &rotated(&k, RopeMode::Neox, 7)?)? <= bound);
             assert!(difference(&values, &v)? <= bound && !rotary.take_row_fault()?);
 
-            let (padding, _) = cache.read(&Tensor::new(&[[-1_i64], [5]], &device)?, 2, dtype)?;
+            let (padding, _) = cache.read(&Tensor::new(&[[-1_i64], [-1]], &device)?, 2, dtype)?;
             assert_eq!(difference(&padding, &padding.zeros_like()?)?, 0.0);
-            assert!(rotary.take_row_fault()?);
         }
+    }
+    Ok(())
+}
+
+/// candle's attention in f32, where `mask` is `[batch or 1, 1, tokens, entries]`.
+fn attended([q, k, v]: [&Tensor; 3], scale: f64, mask: &Tensor) -> Result<Tensor> {
+    let repeated = |heads: &Tensor| {
+        let sources =
+            Tensor::from_iter((0..Q_HEADS).map(|h| (h * KV_HEADS / Q_HEADS) as u32), &Device::Cpu)?;
+        on_host(heads)?.index_select(&sources, 1)
+    };
+    let scores = (on_host(q)?.matmul(&repeated(k)?.t()?)? * scale)?.broadcast_add(mask)?;
+    candle_nn::ops::softmax_last_dim(&scores)?.matmul(&repeated(v)?)
+}
+
+/// Hides entry `n` from the query that is entry `e` of sequence `b`, unless `sees(b, e, n)`.
+fn mask(tokens: usize, len: usize, sees: impl Fn(usize, usize, usize) -> bool) -> Result<Tensor> {
+    let entry = |i: usize| {
+        let (b, e, n) = (i / len / tokens, len - tokens + i / len % tokens, i % len);
+        if n <= e && sees(b, e, n) { 0.0 } else { f32::NEG_INFINITY }
+    };
+    let entries = Tensor::from_iter((0..BATCH * tokens * len).map(entry), &Device::Cpu)?;
+    entries.reshape((BATCH, 1, tokens, len))
+}
+
+#[test]
+fn attention_is_candles_over_the_decoded_cache() -> Result<()> {
+    for device in devices()? {
+        let rotary = Rotary::new(&neox(), &device)?;
+        for name in ["f32", "bf16", "q8_0/q4_0+hadamard=64", "nvfp4+hadamard=32/fp8_per_head"] {
+            let formats: Formats = name.parse().unwrap();
+            let [mut own, mut decoded] = [(); 2].map(|()| KvCache::new(&rotary, formats, 6));
+            for tokens in [5, 1, 20] {
+                let [q, k, v] = projection(tokens, DType::F32, &device)?;
+                let found = own.attend(&q, &k, &v, &Attention::default())?;
+                let (q, k, v) = decoded.append(&q, &k, &v)?;
+                let expected =
+                    attended([&q, &k, &v], 0.125, &mask(tokens, k.dim(2)?, |_, _, _| true)?)?;
+                let bound = if name == "f32" { 4e-6 } else { 0.016 };
+                assert!(difference(&found, &expected)? <= bound, "{name} on {device:?}");
+                assert!(found.transpose(1, 2)?.is_contiguous());
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn attention_takes_a_scale_a_window_padding_and_a_mask() -> Result<()> {
+    for device in devices()? {
+        // Without a rotation, the keys and the queries are those that go in.
+        let rotary = Rotary::new(&neox(), &device)?.with_rope(None)?;
+        let [q, k, v] = projection(7, DType::F32, &device)?;
+        let starts = Tensor::new(&[0_u32, 2], &device)?;
+        let bias = Tensor::rand(-1_f32, 1.0, (1, Q_HEADS, 7, 7), &device)?;
+        let attention = Attention {
+            scale: Some(0.5),
+            window: Some(4),
+            starts: Some(&starts),
+            mask: Some(&bias),
+            ..Attention::default()
+        };
+        let found = KvCache::new(&rotary, CacheType::F32, 16).attend(&q, &k, &v, &attention)?;
+        let hidden = mask(7, 7, |b, e, n| n + 4 > e && n >= 2 * b)?;
+        let expected = attended([&q, &k, &v], 0.5, &hidden.broadcast_add(&on_host(&bias)?)?)?;
+        // The padding's own queries see nothing, which is NaN in candle.
+        assert!(difference(&found.narrow(2, 2, 5)?, &expected.narrow(2, 2, 5)?)? <= 1e-5);
+    }
+    Ok(())
+}
+
+#[test]
+fn attention_follows_pages_and_slots_that_have_moved() -> Result<()> {
+    for device in devices()? {
+        let rotary = Rotary::new(None, &device)?;
+        let mut cache = PagedKvCache::new(&rotary, Preset::Int8PerHead, [5, 2, KV_HEADS, HEAD])?;
+        let [q, k, v] = projection(3, DType::F32, &device)?;
+        let list = |indices: &[u32]| Tensor::new(indices, &device);
+        let slots = list(&[8, 9, 6, 0, 1, 2])?.reshape((BATCH, 3))?;
+        let q = cache.append(&q, &k, &v, &slots, &slots)?;
+        cache.move_slots(&list(&[6, 2])?, &list(&[2, 6])?)?;
+        cache.move_pages(&list(&[4, 0])?, &list(&[2, 4])?)?;
+
+        let pages = list(&[2, 1, 4, 3])?.reshape((BATCH, 2))?;
+        let found = cache.attend(&q, &pages, &list(&[3, 3])?, &Attention::default())?;
+        let expected = attended([&q, &k, &v], 0.125, &mask(3, 3, |_, _, _| true)?)?;
+        assert!(difference(&found, &expected)? <= 0.01);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_slot_past_the_end_is_an_error_once() -> Result<()> {
+    for device in devices()? {
+        let mut cache = PagedKvCache::new(
+            &Rotary::new(None, &device)?,
+            CacheType::F32,
+            [2, 1, KV_HEADS, HEAD],
+        )?;
+        let [q, k, v] = projection(1, DType::F32, &device)?;
+        let (slots, first) =
+            (Tensor::new(&[[0_u32], [2]], &device)?, Tensor::new(&[[0_u32]], &device)?);
+        let mut outcome = cache.append(&q, &k, &v, &slots, &slots).map(drop);
+        if device.is_cuda() {
+            device.synchronize()?;
+            outcome = cache.read(&first, 1, DType::F32).map(drop);
+        }
+        assert!(matches!(outcome, Err(Error::Kvrope(kvrope_candle::kvrope::Error::RowFault))));
+        assert_eq!(difference(&cache.read(&first, 1, DType::F32)?.1, &v.narrow(0, 0, 1)?)?, 0.0);
     }
     Ok(())
 }
@@ -204,7 +333,7 @@ fn a_presets_codes_times_its_scales_are_the_values() -> Result<()> {
         let values = codes.reshape(&shape)?.broadcast_mul(&on_host(cache.scales().unwrap().1)?)?;
         assert!(difference(&values, &v.transpose(1, 2)?)? <= 0.004);
         let uneven = PagedKvCache::new(&rotary, Preset::MxFp8, [1, 1, 1, 80]);
-        assert!(matches!(uneven, Err(Error::Group { head_size: 80, .. })));
+        assert!(uneven.unwrap_err().to_string().contains("multiple of 32"));
     }
     Ok(())
 }
@@ -262,7 +391,7 @@ fn a_refused_call_changes_nothing() -> Result<()> {
         assert!(matches!(refusal(&q, &k.narrow(0, 0, 1)?), Error::Shape { operand: "k", .. }));
         assert!(matches!(refusal(&q, &k.to_dtype(DType::F64)?), Error::DType { operand: "k", .. }));
         assert!(matches!(refusal(&q.to_dtype(DType::U32)?, &k), Error::Kvrope(_)));
-        assert!(matches!(refusal(&q, &keys), Error::Aliased { operand: "k", output: "k_cache" }));
+        assert!(matches!(refusal(&q, &keys), Error::Aliased { operand: "k", output: "cache" }));
         if device.is_cuda() {
             assert!(matches!(refusal(&on_host(&q)?, &k), Error::Device { operand: "q", .. }));
         }
@@ -272,8 +401,13 @@ fn a_refused_call_changes_nothing() -> Result<()> {
         cache.reset();
         let [q, k, v] = [q.narrow(0, 0, 1)?, k.narrow(0, 0, 1)?, v.narrow(0, 0, 1)?];
         assert_eq!(cache.append(&q, &k, &v)?.1.dims(), [1, KV_HEADS, 2, HEAD]);
-        let integers = PagedKvCache::new(&rotary, CacheType::I32, [1, 1, 1, HEAD]);
-        assert!(matches!(integers, Err(Error::CacheType(CacheType::I32))));
+        let refusal = |format: Format| {
+            PagedKvCache::new(&rotary, format, [1, 1, 1, 512]).unwrap_err().to_string()
+        };
+        assert!(refusal(CacheType::I32.into()).contains("must be f32 or"));
+        assert!(refusal(CacheType::I8.into()).contains("int8_per_head"));
+        assert!(refusal(CacheType::E2M1.into()).contains("nvfp4"));
+        assert!(refusal(Preset::DeepSeekV4.into()).contains("latent"));
     }
     Ok(())
 }

@@ -1,10 +1,10 @@
-//! The yardstick: an f32 cache written by candle's `rope` and `slice_set`, in as few launches as
-//! they allow.
+//! The yardstick: an f32 cache written by candle's `rope` and `slice_set` and read by its matrix
+//! products, in as few launches as they allow.
 
 use anyhow::Result;
 use candle_core::{DType, Device, Tensor};
 
-use super::{Cache, Heads};
+use super::Cache;
 use crate::Config;
 
 pub struct CandleCache {
@@ -13,6 +13,8 @@ pub struct CandleCache {
     cos: Tensor,
     sin: Tensor,
     layers: Vec<Layer>,
+    /// That of the current step, which its first layer makes. One token needs none.
+    mask: Option<Tensor>,
 }
 
 struct Layer {
@@ -39,13 +41,19 @@ impl CandleCache {
             cos: table(angles.cos()?)?,
             sin: table(angles.sin()?)?,
             layers: (0..config.llama.num_hidden_layers).map(layer).collect::<Result<_>>()?,
+            mask: None,
         })
     }
 }
 
 impl Cache for CandleCache {
-    fn append(&mut self, layer: usize, start: usize, qkv: &Tensor) -> Result<Heads> {
-        let (layer, tokens) = (&self.layers[layer], qkv.dim(0)?);
+    fn attend(&mut self, layer: usize, start: usize, qkv: &Tensor) -> Result<Tensor> {
+        let tokens = qkv.dim(0)?;
+        if layer == 0 {
+            self.mask =
+                (tokens > 1).then(|| causal_mask(start, tokens, qkv.device())).transpose()?;
+        }
+        let layer = &self.layers[layer];
         let rotated_heads = self.heads + self.kv_heads;
         // One token is head-major already, so decoding copies nothing here.
         let qkv = qkv.transpose(0, 1)?.contiguous()?.unsqueeze(0)?;
@@ -53,10 +61,34 @@ impl Cache for CandleCache {
         let qk = candle_nn::rotary_emb::rope(&qkv.narrow(1, 0, rotated_heads)?, &cos, &sin)?;
         layer.keys.slice_set(&qk.narrow(1, self.heads, self.kv_heads)?, 2, start)?;
         layer.values.slice_set(&qkv.narrow(1, rotated_heads, self.kv_heads)?, 2, start)?;
-        Ok(Heads {
-            q: qk.narrow(1, 0, self.heads)?,
-            k: layer.keys.narrow(2, 0, start + tokens)?,
-            v: layer.values.narrow(2, 0, start + tokens)?,
-        })
+        let heads = [
+            qk.narrow(1, 0, self.heads)?,
+            layer.keys.narrow(2, 0, start + tokens)?,
+            layer.values.narrow(2, 0, start + tokens)?,
+        ];
+        Ok(attend(heads, self.mask.as_ref())?.transpose(0, 1)?.flatten_from(1)?)
     }
+}
+
+/// Takes `[1, heads, tokens, head_dim]`, and gives the same without its first axis.
+fn attend([q, k, v]: [Tensor; 3], mask: Option<&Tensor>) -> Result<Tensor> {
+    let (_, heads, tokens, head_dim) = q.dims4()?;
+    let (_, kv_heads, len, _) = k.dims4()?;
+    // The queries that share a key head are the rows of one product, so the cache isn't repeated.
+    let scores = q.reshape((kv_heads, (), head_dim))?.matmul(&k.get(0)?.t()?)?;
+    let mut scores = (scores.reshape((heads, tokens, len))? / (head_dim as f64).sqrt())?;
+    if let Some(mask) = mask {
+        scores = scores.broadcast_add(mask)?;
+    }
+    let weights = candle_nn::ops::softmax_last_dim(&scores)?.reshape((kv_heads, (), len))?;
+    Ok(weights.matmul(&v.get(0)?)?.reshape((heads, tokens, head_dim))?)
+}
+
+fn causal_mask(start: usize, tokens: usize, device: &Device) -> Result<Tensor> {
+    let len = start + tokens;
+    let mut mask = vec![0.0; tokens * len];
+    for (token, row) in mask.chunks_mut(len).enumerate() {
+        row[start + token + 1..].fill(f32::NEG_INFINITY);
+    }
+    Ok(Tensor::from_vec(mask, (tokens, len), device)?)
 }

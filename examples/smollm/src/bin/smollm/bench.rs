@@ -1,13 +1,17 @@
 //! Checks kvrope against candle, and prints the speed of both as a Markdown table.
 
+use std::time::Instant;
+
 use anyhow::{Result, ensure};
+use candle_core::Tensor;
 use clap::value_parser;
-use smollm::Model;
-use smollm::cache::{Cache, CandleCache, Format, KvropeCache};
+use kvrope::DType;
+use smollm::cache::{Cache, CandleCache, KvropeCache};
 use smollm::compare::{
-    LAYER_TOLERANCE, LOGIT_TOLERANCE, Sequence, layer_difference, layer_seconds, logit_difference,
-    tokens_a_second,
+    LAYER_TOLERANCE, LOGIT_TOLERANCE, Sequence, difference, layer_difference, layer_seconds,
+    logits, tokens_a_second,
 };
+use smollm::{Config, Model};
 
 use crate::{FormatOptions, Setup};
 
@@ -27,38 +31,37 @@ pub struct Options {
 
 pub fn run(Setup { config, devices, .. }: &Setup, options: &Options) -> Result<()> {
     let (prompt, generated) = (options.prompt_tokens as usize, options.tokens as usize);
-    let (sequence, format) = (Sequence { prompt, generated }, options.format.format());
+    let (sequence, formats) = (Sequence { prompt, generated }, options.format.formats(config));
     let device = &devices.candle;
     let mut candle = CandleCache::new(config, device, sequence.tokens())?;
-    let mut exact = KvropeCache::new(config, devices, Format::EXACT, sequence.tokens())?;
-    let mut chosen = (format != Format::EXACT)
-        .then(|| KvropeCache::new(config, devices, format, sequence.tokens()))
-        .transpose()?;
+    let mut exact = KvropeCache::new(config, devices, DType::F32, sequence.tokens())?;
+    let mut chosen = KvropeCache::new(config, devices, formats, sequence.tokens())?;
     let model = Model::random(config, device)?;
 
     let layer = layer_difference(config, device, [&mut exact, &mut candle], sequence)?;
-    let logits = logit_difference(config, &model, [&mut exact, &mut candle], sequence)?;
-    println!("f32 differs from candle by {layer:.1e} in a layer and {logits:.1e} in the logits");
-    ensure!(layer <= LAYER_TOLERANCE && logits <= LOGIT_TOLERANCE, "that is more than rounding");
-    if let Some(chosen) = &mut chosen {
-        let logits = logit_difference(config, &model, [chosen, &mut candle], sequence)?;
-        println!("{format} differs by {logits:.1e} in the logits");
+    let run = |name: String, cache| Row::run(name, cache, config, &model, sequence);
+    let mut rows =
+        vec![run("candle, f32".into(), &mut candle)?, run("kvrope, f32".into(), &mut exact)?];
+    let error = difference(&rows[1].logits, &rows[0].logits)?;
+    println!("f32 differs from candle by {layer:.1e} in a layer and {error:.1e} in the logits");
+    ensure!(layer <= LAYER_TOLERANCE && error <= LOGIT_TOLERANCE, "that is more than rounding");
+    if formats != DType::F32.into() {
+        rows.push(run(format!("kvrope, {formats}"), &mut chosen)?);
+        let error = difference(&rows[2].logits, &rows[0].logits)?;
+        println!("{formats} differs by {error:.1e} in the logits");
     }
 
-    let mut rows = vec![Row::new("candle, f32", &mut candle), Row::new("kvrope, f32", &mut exact)];
-    rows.extend(chosen.as_mut().map(|cache| Row::new(format!("kvrope, {format}"), cache)));
     // The caches take turns, so that a drift in the machine's speed falls on all alike.
     for _ in 0..ROUNDS {
-        for Row { cache, samples: [decode, prefill, speed], .. } in &mut rows {
-            decode.push(1e6 * layer_seconds(config, device, *cache, prompt, 1)?);
-            prefill.push(1e6 * layer_seconds(config, device, *cache, 0, prompt)?);
-            speed.push(tokens_a_second(config, &model, *cache, sequence)?);
+        for Row { cache, samples: [layer, speed], .. } in &mut rows {
+            layer.push(1e6 * layer_seconds(config, device, *cache, sequence)?);
+            speed.push(tokens_a_second(&model, *cache, sequence)?);
         }
     }
-    println!("\n| Cache | Layer, 1 token (µs) | Layer, {prompt} tokens (µs) | Tokens a second |");
+    println!("\n| Cache | Layer (µs) | Tokens a second | Prompt and tokens, once (s) |");
     println!("|---|--:|--:|--:|");
-    for Row { name, samples, .. } in rows {
-        println!("| {name} | {} |", samples.map(median_and_range).join(" | "));
+    for Row { name, samples, whole_seconds, .. } in rows {
+        println!("| {name} | {} | {whole_seconds:.1} |", samples.map(median_and_range).join(" | "));
     }
     Ok(())
 }
@@ -66,12 +69,25 @@ pub fn run(Setup { config, devices, .. }: &Setup, options: &Options) -> Result<(
 struct Row<'a> {
     name: String,
     cache: &'a mut dyn Cache,
-    samples: [Vec<f64>; 3],
+    logits: Tensor,
+    whole_seconds: f64,
+    samples: [Vec<f64>; 2],
 }
 
 impl<'a> Row<'a> {
-    fn new(name: impl Into<String>, cache: &'a mut dyn Cache) -> Self {
-        Self { name: name.into(), cache, samples: Default::default() }
+    /// Runs the whole sequence once, which leaves the prompt in the cache.
+    fn run(
+        name: String,
+        cache: &'a mut dyn Cache,
+        config: &Config,
+        model: &Model,
+        sequence: Sequence,
+    ) -> Result<Self> {
+        let clock = Instant::now();
+        let logits = logits(config, model, cache, sequence)?;
+        logits.device().synchronize()?;
+        let whole_seconds = clock.elapsed().as_secs_f64();
+        Ok(Self { name, cache, logits, whole_seconds, samples: Default::default() })
     }
 }
 

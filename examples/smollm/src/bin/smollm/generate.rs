@@ -29,11 +29,11 @@ pub fn run(Setup { files, config, devices }: &Setup, options: &Options) -> Resul
     let prompt = encode(&tokenizer, if is_chat_model { &chat } else { prompt })?;
 
     let capacity = prompt.len() + *tokens as usize;
-    let mut cache = KvropeCache::new(config, devices, format.format(), capacity)?;
+    let mut cache = KvropeCache::new(config, devices, format.formats(config), capacity)?;
     let model = Model::load(config, &files.weights(&devices.candle)?)?;
 
     let (mut decoder, mut out) = (tokenizer.decode_stream(true), stdout());
-    for token in model.greedy(&prompt, &mut cache).take(*tokens as usize) {
+    for token in model.greedy(&prompt, 0, &mut cache).take(*tokens as usize) {
         let token = token?;
         if config.ends_text(token) {
             break;

@@ -5,14 +5,12 @@ mod generate;
 mod perplexity;
 
 use anyhow::{Error, Result};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
-use kvrope::Backend;
-use smollm::cache::{Format, Storage};
+use kvrope::{Backend, Format, Formats};
 use smollm::{Config, DEFAULT_MODEL, Devices, Files};
 use tokenizers::Tokenizer;
 
-/// Generates text with candle, while kvrope does every rotation and cache write.
+/// Generates text with candle, while kvrope does every rotation, cache write and attention.
 #[derive(Parser)]
 #[command(args_conflicts_with_subcommands = true)]
 struct Cli {
@@ -32,33 +30,31 @@ struct Cli {
 enum Command {
     /// Prints a text's perplexity under each cache type, with and without Hadamard
     Perplexity(perplexity::Options),
-    /// Checks and times kvrope against candle's `rope` and `slice_set`, with random weights
+    /// Checks and times kvrope against candle's own cache and attention, with random weights
     Bench(bench::Options),
 }
 
 #[derive(Args)]
 struct FormatOptions {
-    /// How keys and values are stored
-    #[arg(long, default_value = "f32", value_parser = cache_types())]
-    cache_type: Storage,
+    /// How keys and values are stored, such as q8_0 or nvfp4, or q8_0/q4_0 for one of each
+    #[arg(long, default_value = "f32")]
+    cache_type: Formats,
     /// The constant that multiplies fp8, i8 or e2m1 codes
-    #[arg(long, default_value_t = 1.0)]
-    scale: f32,
+    #[arg(long)]
+    scale: Option<f32>,
     /// Mix each head of K and V before it is stored, which helps a quantised cache
     #[arg(long)]
     hadamard: bool,
 }
 
 impl FormatOptions {
-    fn format(&self) -> Format {
-        Format { storage: self.cache_type, scale: self.scale, hadamard: self.hadamard }
+    fn formats(&self, config: &Config) -> Formats {
+        let complete = |format: Format| {
+            let format = format.scale(self.scale.unwrap_or(format.scale));
+            if self.hadamard { config.with_hadamard(format) } else { format }
+        };
+        (complete(self.cache_type.keys), complete(self.cache_type.values)).into()
     }
-}
-
-fn cache_types() -> impl TypedValueParser<Value = Storage> {
-    PossibleValuesParser::new(Storage::ALL.map(Storage::name)).try_map(|name| {
-        name.parse().map(Storage::Plain).or_else(|_| name.parse().map(Storage::Scaled))
-    })
 }
 
 /// What every command starts from.

@@ -3,23 +3,24 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use smollm::Model;
-use smollm::cache::{Format, KvropeCache, Storage};
+use kvrope::{DType, Format};
+use smollm::cache::KvropeCache;
 use smollm::perplexity::Predictions;
+use smollm::{Config, Model};
 
-use crate::{Setup, cache_types, encode};
+use crate::{Setup, encode};
 
 #[derive(clap::Args)]
 pub struct Options {
     /// A UTF-8 file to score instead of the built-in text
     #[arg(long)]
     text: Option<PathBuf>,
-    /// The types to score, with commas between them [default: all]
-    #[arg(long, value_delimiter = ',', value_parser = cache_types())]
-    cache_type: Option<Vec<Storage>>,
+    /// The types to score, with commas between them [default: all that the model can have]
+    #[arg(long, value_delimiter = ',')]
+    cache_type: Option<Vec<Format>>,
     /// The constant that multiplies their fp8, i8 or e2m1 codes
-    #[arg(long, default_value_t = 1.0, requires = "cache_type")]
-    scale: f32,
+    #[arg(long, requires = "cache_type")]
+    scale: Option<f32>,
 }
 
 pub fn run(Setup { files, config, devices }: &Setup, options: &Options) -> Result<()> {
@@ -31,12 +32,12 @@ pub fn run(Setup { files, config, devices }: &Setup, options: &Options) -> Resul
     };
     let text = encode(&files.tokenizer()?, &text)?;
     let model = Model::load(config, &files.weights(&devices.candle)?)?;
-    let predict = |format| {
+    let predict = |format: Format| {
         Predictions::new(&model, &mut KvropeCache::new(config, devices, format, text.len())?, &text)
     };
-    let exact = predict(Format::EXACT)?;
-    let score = |storage, hadamard| {
-        let own = predict(Format { storage, scale: options.scale, hadamard })?;
+    let exact = predict(DType::F32.into())?;
+    let score = |format| {
+        let own = predict(format)?;
         // Rounding can leave a divergence of 0 just below it.
         anyhow::Ok((own.perplexity(), own.divergence(&exact)?.abs()))
     };
@@ -46,11 +47,22 @@ pub fn run(Setup { files, config, devices }: &Setup, options: &Options) -> Resul
         "| Cache | Bits a value | Perplexity | with Hadamard | KL divergence | with Hadamard |"
     );
     println!("|---|--:|--:|--:|--:|--:|");
-    for &storage in options.cache_type.as_deref().unwrap_or(&Storage::ALL) {
-        let (name, bits) = (storage.name(), storage.bits(config));
+    for format in options.cache_type.clone().unwrap_or_else(|| largest_first(config)) {
+        let format = format.scale(options.scale.unwrap_or(format.scale));
+        let bits = config.bits(format)?;
         let ((plain, plain_kl), (mixed, mixed_kl)) =
-            (score(storage, false)?, score(storage, true)?);
-        println!("| `{name}` | {bits} | {plain:.2} | {mixed:.2} | {plain_kl:.4} | {mixed_kl:.4} |");
+            (score(format)?, score(config.with_hadamard(format))?);
+        println!(
+            "| `{format}` | {bits} | {plain:.2} | {mixed:.2} | {plain_kl:.4} | {mixed_kl:.4} |"
+        );
     }
     Ok(())
+}
+
+/// Every format that the model's heads can have.
+fn largest_first(config: &Config) -> Vec<Format> {
+    let sized = Format::all().filter_map(|format| Some((config.bits(format).ok()?, format)));
+    let mut sized = Vec::from_iter(sized);
+    sized.sort_by(|a, b| b.0.total_cmp(&a.0));
+    sized.into_iter().map(|(_, format)| format).collect()
 }
