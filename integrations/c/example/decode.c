@@ -1,4 +1,4 @@
-// Decodes a few tokens into a q8_0 key cache, and reads them back, on host memory and on a device.
+// Decodes a few tokens with a q8_0 cache on a device, and checks attention on the host.
 //
 //     cc decode.c $(pkg-config --cflags --libs kvrope) -lm && ./a.out [cuda|sycl|wgpu|cpu]
 
@@ -8,7 +8,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SLOTS = 16, HEADS = 2, WIDTH = 64, TOKENS = 3, KEY = HEADS * WIDTH };
+enum { SLOTS = 16, WIDTH = 64, TOKENS = 5 };
+
+// One head of each.
+typedef struct {
+    float q[WIDTH], k[WIDTH], v[WIDTH];
+} Token;
 
 static void require(int holds, const char* what) {
     if (holds) return;
@@ -18,113 +23,104 @@ static void require(int holds, const char* what) {
 
 static void check(kvrope_status status) { require(status == KVROPE_OK, kvrope_last_error()); }
 
-// A dense tensor with no memory yet. `bytes` gets how much it needs.
-static kvrope_tensor heads(kvrope_dtype dtype, uint64_t tokens, uint64_t* bytes) {
-    kvrope_tensor tensor = {
-        .size = sizeof tensor, .dtype = dtype, .rank = 3, .shape = {tokens, HEADS, WIDTH}};
-    check(kvrope_tensor_make_contiguous(&tensor, bytes));
+// The head of one token that is number `n` in `memory`.
+static kvrope_tensor head(const kvrope_buffer* memory, int n) {
+    kvrope_tensor tensor = {.size = sizeof tensor,
+                            .dtype = KVROPE_F32,
+                            .rank = 3,
+                            .shape = {1, 1, WIDTH},
+                            .buffer = memory,
+                            .offset = n * WIDTH * sizeof(float)};
+    check(kvrope_tensor_make_contiguous(&tensor, NULL));
     return tensor;
 }
 
-static kvrope_tensor indices(uint64_t count) {
-    kvrope_tensor tensor = {
-        .size = sizeof tensor, .dtype = KVROPE_I32, .rank = 1, .shape = {count}, .strides = {4}};
-    return tensor;
+// The integer that is number `n` in `memory`.
+static kvrope_tensor integer(const kvrope_buffer* memory, int n) {
+    return (kvrope_tensor){.size = sizeof(kvrope_tensor),
+                           .dtype = KVROPE_I32,
+                           .rank = 1,
+                           .shape = {1},
+                           .strides = {sizeof(int32_t)},
+                           .buffer = memory,
+                           .offset = n * sizeof(int32_t)};
 }
 
-static kvrope_table* neox_table(const kvrope_device* device) {
+// Compiles and plans a call once, which leaves only its launch for each step.
+static kvrope_bound* bind(const kvrope_device* device, const kvrope_op* op) {
+    kvrope_prepared* prepared;
+    kvrope_bound* bound;
+    check(kvrope_prepare(device, op, &prepared));
+    check(kvrope_bind(prepared, op, &bound));
+    kvrope_prepared_free(prepared);
+    return bound;
+}
+
+// Stores a token a step and attends to all so far. Each token gets its rotated Q and K back, and
+// `found` the last step's attention.
+static void decode(const kvrope_device* device, Token* tokens, float* found) {
     const kvrope_rope rope = kvrope_rope_defaults(KVROPE_ROPE_NEOX, WIDTH, 10000);
+    const kvrope_cache_layout layout = {
+        .size = sizeof layout, .format = "q8_0", .shape = {1, SLOTS, 1, WIDTH}};
     kvrope_table* table;
+    kvrope_cache* cache;
+    kvrope_buffer *heads, *numbers;
     check(kvrope_table_create(device, &rope, &table));
-    return table;
-}
+    check(kvrope_cache_allocate(device, &layout, &cache));
+    check(kvrope_buffer_allocate(device, sizeof(Token) + WIDTH * sizeof(float), &heads));
+    check(kvrope_buffer_allocate(device, 2 * sizeof(int32_t), &numbers));
 
-// Gives `tensor` memory on the device.
-static kvrope_buffer* allocate(const kvrope_device* device, kvrope_tensor* tensor, uint64_t bytes) {
-    kvrope_buffer* buffer;
-    check(kvrope_buffer_allocate(device, bytes, &buffer));
-    tensor->buffer = buffer;
-    return buffer;
-}
-
-// Stores a token a step, then reads all of them into `found`.
-static void decode(kvrope_backend backend, const float* keys, const int32_t* at, float* found) {
-    kvrope_device* device;
-    const kvrope_device_info* info;
-    check(kvrope_device_open(backend, KVROPE_BEST_DEVICE, &device));
-    check(kvrope_device_describe(device, &info));
-    printf("kvrope %s on %s: %s\n", kvrope_version(), info->backend_name, info->name);
-
-    uint64_t key_bytes, cache_bytes;
-    kvrope_tensor k = heads(KVROPE_F32, 1, &key_bytes);
-    kvrope_tensor cache = heads(KVROPE_Q8_0, SLOTS, &cache_bytes);
-    kvrope_tensor slots = indices(1);
-    kvrope_table* table = neox_table(device);
     // Here a token's slot is also its position.
+    const kvrope_tensor q = head(heads, 0), k = head(heads, 1), v = head(heads, 2);
+    const kvrope_tensor out = head(heads, 3), at = integer(numbers, 0), len = integer(numbers, 1);
     const kvrope_op append = {.size = sizeof append,
                               .kind = KVROPE_OP_APPEND_KV,
+                              .kv = cache,
+                              .q = &q,
+                              .q_out = &q,
                               .k = &k,
-                              .k_cache = &cache,
-                              .rows = &slots,
-                              .positions = &slots,
+                              .k_out = &k,
+                              .v = &v,
+                              .rows = &at,
+                              .positions = &at,
                               .rope = table};
+    const kvrope_op attend = {.size = sizeof attend,
+                              .kind = KVROPE_OP_ATTEND,
+                              .kv = cache,
+                              .q = &q,
+                              .lengths = &len,
+                              .out = &out};
+    kvrope_bound *write = bind(device, &append), *read = bind(device, &attend);
 
-    // Layouts are enough to compile, but not to run.
-    kvrope_prepared* prepared;
-    check(kvrope_prepare(device, &append, &prepared));
-    require(kvrope_prepared_run(prepared, &append, KVROPE_OWN_STREAM) == KVROPE_ERROR_PLACEHOLDER,
-            "a call without memory was not refused");
-
-    kvrope_buffer* k_memory = allocate(device, &k, TOKENS * key_bytes);
-    kvrope_buffer* cache_memory = allocate(device, &cache, cache_bytes);
-    kvrope_buffer* slot_memory = allocate(device, &slots, TOKENS * sizeof *at);
-    kvrope_bound* step;
-    check(kvrope_bind(prepared, &append, &step));
-    for (int token = 0; token < TOKENS; ++token) {
-        check(kvrope_buffer_write(k_memory, 0, keys + token * KEY, key_bytes));
-        check(kvrope_buffer_write(slot_memory, 0, at + token, sizeof *at));
-        check(kvrope_bound_launch(step, KVROPE_OWN_STREAM));
+    for (int32_t n = 0; n < TOKENS; ++n) {
+        const int32_t at_and_len[] = {n, n + 1};
+        check(kvrope_buffer_write(heads, 0, &tokens[n], sizeof(Token)));
+        check(kvrope_buffer_write(numbers, 0, at_and_len, sizeof at_and_len));
+        check(kvrope_bound_launch(write, KVROPE_OWN_STREAM));
+        check(kvrope_bound_launch(read, KVROPE_OWN_STREAM));
+        check(kvrope_buffer_read(heads, 0, &tokens[n], sizeof(Token)));
     }
-    uint32_t fault;
-    check(kvrope_take_row_fault(device, KVROPE_OWN_STREAM, &fault));
-    require(!fault, "a slot was outside the cache");
+    check(kvrope_buffer_read(heads, out.offset, found, WIDTH * sizeof(float)));
 
-    k.shape[0] = slots.shape[0] = TOKENS;
-    const kvrope_op read = {.size = sizeof read,
-                            .kind = KVROPE_OP_READ_KV,
-                            .k_cache = &cache,
-                            .rows = &slots,
-                            .k_out = &k};
-    check(kvrope_buffer_write(slot_memory, 0, at, TOKENS * sizeof *at));
-    check(kvrope_run(device, &read, KVROPE_OWN_STREAM));
-    check(kvrope_buffer_read(k_memory, 0, found, TOKENS * key_bytes));
-
-    kvrope_device_free(device);
     kvrope_table_free(table);
-    kvrope_prepared_free(prepared);
-    kvrope_bound_free(step);
-    kvrope_buffer_free(k_memory);
-    kvrope_buffer_free(cache_memory);
-    kvrope_buffer_free(slot_memory);
+    kvrope_cache_free(cache);
+    kvrope_buffer_free(heads);
+    kvrope_buffer_free(numbers);
+    kvrope_bound_free(write);
+    kvrope_bound_free(read);
 }
 
-// The CPU works on the program's own memory, here in place.
-static void rotate_on_host(float* keys, const int32_t* at) {
-    kvrope_device* cpu;
-    check(kvrope_device_open(KVROPE_BACKEND_CPU, 0, &cpu));
-    kvrope_table* table = neox_table(cpu);
-    kvrope_tensor k = heads(KVROPE_F32, TOKENS, NULL), positions = indices(TOKENS);
-    k.data = keys;
-    positions.data = at;
-    const kvrope_op rotate = {.size = sizeof rotate,
-                              .kind = KVROPE_OP_ROPE,
-                              .src = &k,
-                              .dst = &k,
-                              .positions = &positions,
-                              .rope = table};
-    check(kvrope_run(cpu, &rotate, KVROPE_OWN_STREAM));
-    kvrope_table_free(table);
-    kvrope_device_free(cpu);
+// Element `i` of the last token's attention, without a cache.
+static float plain_attention(const Token* tokens, int i) {
+    float sum = 0, total = 0;
+    for (int n = 0; n < TOKENS; ++n) {
+        float score = 0;
+        for (int j = 0; j < WIDTH; ++j) score += tokens[TOKENS - 1].q[j] * tokens[n].k[j];
+        const float weight = expf(score / sqrtf(WIDTH));
+        sum += weight * tokens[n].v[i];
+        total += weight;
+    }
+    return sum / total;
 }
 
 static kvrope_backend backend_named(const char* name) {
@@ -136,17 +132,28 @@ static kvrope_backend backend_named(const char* name) {
 }
 
 int main(int argc, char** argv) {
-    const int32_t at[TOKENS] = {7, 2, 11};
-    float keys[TOKENS * KEY], found[TOKENS * KEY];
-    for (int i = 0; i < TOKENS * KEY; ++i) keys[i] = sinf((float)i);
+    const kvrope_backend backend = argc > 1 ? backend_named(argv[1]) : KVROPE_BACKEND_ANY;
+    kvrope_device* device;
+    const kvrope_device_info* info;
+    check(kvrope_device_open(backend, KVROPE_BEST_DEVICE, &device));
+    check(kvrope_device_describe(device, &info));
+    printf("kvrope %s on %s: %s\n", kvrope_version(), info->backend_name, info->name);
 
-    decode(argc > 1 ? backend_named(argv[1]) : KVROPE_BACKEND_ANY, keys, at, found);
-    rotate_on_host(keys, at);
-
-    // A rotated element is at most the square root of 2, and q8_0 has 127 steps up to that.
-    for (int i = 0; i < TOKENS * KEY; ++i) {
-        require(fabsf(found[i] - keys[i]) < sqrtf(2) / 127, "the cache holds a wrong key");
+    Token tokens[TOKENS];
+    for (int n = 0; n < TOKENS; ++n) {
+        for (int i = 0; i < WIDTH; ++i) {
+            const float x = (float)(n * WIDTH + i);
+            tokens[n].q[i] = sinf(x), tokens[n].k[i] = cosf(x), tokens[n].v[i] = sinf(2 * x);
+        }
     }
-    puts("the cache holds the rotated keys");
+    float found[WIDTH];
+    decode(device, tokens, found);
+    kvrope_device_free(device);
+
+    // The values are at most 1, and q8_0 has 127 steps up to that.
+    for (int i = 0; i < WIDTH; ++i) {
+        require(fabsf(found[i] - plain_attention(tokens, i)) < 1.0f / 127, "attention is wrong");
+    }
+    puts("attention over the cache is right");
     return 0;
 }

@@ -154,6 +154,10 @@ kvrope_status kvrope_synchronize(const kvrope_device* device, void* stream);
 // Waits likewise, then reads and clears the row fault: whether an index past the end was skipped.
 kvrope_status kvrope_take_row_fault(const kvrope_device* device, void* stream, uint32_t* raised);
 
+// For an engine that does its own waiting: returns `KVROPE_ERROR_ROW_FAULT`, once, if a launch that
+// has finished raised it. It waits for nothing, so call it in each step, also during a capture.
+kvrope_status kvrope_check_row_fault(const kvrope_device* device);
+
 // ---- Memory ----
 
 // Memory that kvrope allocates. wgpu needs it; the other back ends take your pointers as well.
@@ -271,6 +275,55 @@ kvrope_status kvrope_preset_caches(kvrope_preset preset, const kvrope_tensor* by
                                    kvrope_tensor* k, kvrope_tensor* k_scales, kvrope_tensor* v,
                                    kvrope_tensor* v_scales);
 
+// ---- Caches ----
+
+// One layer's keys and values, with their formats. An operation takes it as `kv`.
+//
+// A format is text, as in docs/scales.md: "q8_0", "nvfp4", "i8+scale=0.125", "q4_0+hadamard=64", or
+// "q8_0/q4_0" for keys and values that differ.
+typedef struct kvrope_cache kvrope_cache;
+
+typedef struct kvrope_cache_layout {
+    uint32_t size;
+    // Whether a page lies in memory head by head. The shape keeps its order.
+    uint32_t head_major;
+    const char* format;
+    // That of the keys: [pages, page_size, H, D]. A flat cache is one page.
+    uint64_t shape[4];
+    // The size of a head of values. 0 stands for D.
+    uint64_t value_size;
+} kvrope_cache_layout;
+
+// The bytes start as zeros, on the device's own stream.
+kvrope_status kvrope_cache_allocate(const kvrope_device* device, const kvrope_cache_layout* layout,
+                                    kvrope_cache** cache);
+
+// Lays a cache over your tensors, on any strides. `v` may be null, and a preset's codes need their
+// `dynamic_scales`. It keeps their buffers alive, but not your `data`.
+kvrope_status kvrope_cache_over(const kvrope_device* device, const char* format,
+                                const kvrope_tensor* k, const kvrope_tensor* v,
+                                kvrope_cache** cache);
+
+// What its codes and scales take.
+kvrope_status kvrope_cache_bytes(const kvrope_cache* cache, uint64_t* bytes);
+
+enum {
+    // The lists name pages, and not slots.
+    KVROPE_MOVE_PAGES = 1,
+    // As the fields `in_order` and `disjoint` of `kvrope_op`.
+    KVROPE_MOVE_IN_ORDER = 2,
+    KVROPE_MOVE_DISJOINT = 4,
+};
+
+// Launches the move of the keys and that of the values, from the slots `from` of `src` to the slots
+// `to` of `dst`, which may be `src`. Like `kvrope_run`, it compiles on first use.
+kvrope_status kvrope_cache_move(const kvrope_cache* src, const kvrope_tensor* from,
+                                const kvrope_cache* dst, const kvrope_tensor* to, uint32_t flags,
+                                void* stream);
+
+// As with a buffer, wait for other streams first.
+void kvrope_cache_free(kvrope_cache* cache);
+
 // ---- Rotations ----
 
 typedef int32_t kvrope_rope_mode;
@@ -352,13 +405,13 @@ void kvrope_table_free(kvrope_table* table);
 
 // ---- Operations ----
 
-// What happens to a lane besides its rotation: norm, rotate, Hadamard, convert.
+// What happens to Q, K or V besides the rotation: norm, rotate, Hadamard, convert.
 typedef struct kvrope_stages {
     uint32_t size;
     // Whether each head gets an RMS norm, with `eps` and optionally `norm_weight`.
     uint32_t norm;
     float eps;
-    // The length of a Hadamard run, or 0.
+    // The size of a Hadamard transform, or 0.
     uint32_t hadamard;
     const kvrope_tensor* norm_weight;
     // These four need `norm`. With `layer_norm` it subtracts the mean first.
@@ -367,7 +420,7 @@ typedef struct kvrope_stages {
     uint32_t norm_after_rope;
     // Added to each element of `norm_weight`, in f32.
     float norm_weight_offset;
-    // Unless all three are 0, the lane is multiplied, after its norm and rotation, by
+    // Unless all three are 0, each head is multiplied, after its norm and rotation, by
     // 1 + beta ln(1 + floor((max(position, 0) + shift) / period)).
     float position_beta;
     uint32_t position_period;
@@ -449,6 +502,9 @@ typedef struct kvrope_op {
     // Your promise that no destination of a move is also a source, or that a shift lists no slot
     // twice. It saves a pass through scratch memory.
     uint32_t disjoint;
+    // In an append, a shift, a read or attention, this stands for `k_cache` and `v_cache`, or for
+    // `cache`, and for the Hadamard transforms that they are stored with.
+    const kvrope_cache* kv;
 } kvrope_op;
 
 // Says whether `op` would be accepted. It compiles and launches nothing.

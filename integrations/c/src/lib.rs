@@ -13,6 +13,7 @@
 
 mod argument;
 mod buffer;
+mod cache;
 mod call;
 mod device;
 mod op;
@@ -23,6 +24,7 @@ mod stream;
 mod tensor;
 
 pub use buffer::*;
+pub use cache::*;
 pub use call::*;
 pub use device::*;
 pub use op::{Op, OpKind, Stages};

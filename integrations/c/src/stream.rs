@@ -68,3 +68,9 @@ pub unsafe extern "C" fn kvrope_take_row_fault(
         })
     }
 }
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvrope_check_row_fault(device: *const Device) -> Status {
+    // SAFETY: the contract.
+    guard(|| Ok(unsafe { device_at(device) }?.check_row_fault()?))
+}

@@ -141,6 +141,12 @@ impl Tensor {
     }
 }
 
+/// The view that the argument `name` describes.
+pub(crate) unsafe fn view_at(name: &str, tensor: *const Tensor, device: &Device) -> Result<View> {
+    // SAFETY: the contract is the same.
+    unsafe { read(name, tensor)?.on(device) }.map_err(|failure| failure.within(name))
+}
+
 /// Scales have none of their own, so pointers that form a ring are never followed.
 unsafe fn scales_on(name: &str, scales: *const Tensor, device: &Device) -> Result<Option<View>> {
     if scales.is_null() {

@@ -9,9 +9,10 @@ use kvrope::{Device, Operation};
 
 use super::{Action, Stages};
 use crate::argument::{Growing, borrow, read};
+use crate::cache::Cache;
 use crate::rope::Table;
 use crate::status::{Failure, Result};
-use crate::tensor::{MAX_RANK, Tensor, View};
+use crate::tensor::{MAX_RANK, Tensor, View, view_at};
 
 /// Declares [`Op`], and for each of its fields a method of [`Fields`] that takes it.
 macro_rules! fields {
@@ -88,6 +89,7 @@ fields! {
     soft_cap: f32,
     by_tokens: u32,
     disjoint: u32,
+    kv: *const Cache,
 }
 
 // SAFETY: it starts with its size, and holds numbers and raw pointers alone.
@@ -156,19 +158,25 @@ impl Pointer for Field<'_, *const Tensor> {
 
     fn required(self) -> Result<View> {
         // SAFETY: a field keeps the contract.
-        unsafe { read(self.name, self.value)?.on(self.device) }
-            .map_err(|failure| failure.within(self.name))
+        unsafe { view_at(self.name, self.value, self.device) }
     }
 }
 
-impl<'d> Pointer for Field<'d, *const Table> {
-    type Target = &'d Table;
+/// What C has only a pointer to.
+pub(super) trait Handle {}
+
+impl Handle for Table {}
+
+impl Handle for Cache {}
+
+impl<'d, T: Handle + 'd> Pointer for Field<'d, *const T> {
+    type Target = &'d T;
 
     fn is_null(&self) -> bool {
         self.value.is_null()
     }
 
-    fn required(self) -> Result<&'d Table> {
+    fn required(self) -> Result<&'d T> {
         // SAFETY: a field keeps the contract.
         unsafe { borrow(self.name, self.value) }
     }

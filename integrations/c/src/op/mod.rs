@@ -1,7 +1,8 @@
 //! From the one description that C gives to the library's operations. Only a tensor with scales
 //! or arithmetic allocates.
 //!
-//! Where two fields exclude each other, only one is taken, so that `finish` refuses the other.
+//! Where two fields exclude each other, only one is taken, so that `finish` refuses the other. A
+//! `kv` excludes the tensors of caches in this way, and the transforms that they are read with.
 
 mod fields;
 mod stages;
@@ -13,9 +14,9 @@ use kvrope::{
 
 pub use self::fields::Op;
 use self::fields::{Fields, Pointer};
-use self::stages::Lane;
+use self::stages::OwnedStages;
 pub use self::stages::Stages;
-use crate::argument::{constant, nonzero};
+use crate::argument::{With, constant, nonzero};
 use crate::status::Result;
 
 #[derive(Clone, Copy, Debug)]
@@ -106,27 +107,39 @@ fn set_rows<T>(fields: &mut Fields<'_>, action: Action<'_, T>) -> Result<T> {
 
 fn rope<T>(fields: &mut Fields<'_>, action: Action<'_, T>) -> Result<T> {
     let (src, dst) = (fields.src().required()?, fields.dst().required()?);
-    let (positions, lane) = (fields.positions().required()?, fields.stages().lane()?);
+    let (positions, stages) = (fields.positions().required()?, fields.stages().owned()?);
     let mut op = ApplyRope::new(&src, &positions, &dst, fields.rope().required()?);
     operands!(fields => op: cos_sin);
-    fields.finish(&op.stages(lane.stages()), action)
+    fields.finish(&op.stages(stages.borrowed()), action)
 }
 
 fn rope_set_rows<T>(fields: &mut Fields<'_>, action: Action<'_, T>) -> Result<T> {
     let (src, dst) = (fields.src().required()?, fields.dst().required()?);
     let (positions, rows) = (fields.positions().required()?, fields.rows().required()?);
-    let lane = fields.stages().lane()?;
+    let stages = fields.stages().owned()?;
     let mut op = RopeSetRows::new(&src, &positions, &rows, &dst, fields.rope().required()?);
     operands!(fields => op: cos_sin);
-    fields.finish(&op.stages(lane.stages()), action)
+    fields.finish(&op.stages(stages.borrowed()), action)
 }
 
 fn append_kv<T>(fields: &mut Fields<'_>, action: Action<'_, T>) -> Result<T> {
-    let k = fields.k().required()?;
+    let (k, v) = (fields.k().required()?, fields.v().optional()?);
+    let (slots, bare);
     let mut op = AppendKv::uncached(&k);
-    operands!(fields => op: k_cache, rows, k_out, v, v_cache, q, q_out, q_copy, positions, cos_sin);
-    let lanes = [fields.q_stages().lane()?, fields.k_stages().lane()?, fields.v_stages().lane()?];
-    [op.query_stages, op.key_stages, op.value_stages] = lanes.each_ref().map(Lane::stages);
+    if let Some(cache) = fields.kv().optional()? {
+        slots = fields.rows().required()?;
+        op = cache.append(&k, v.as_ref(), &slots)?;
+    } else {
+        bare =
+            [fields.k_cache().optional()?, fields.v_cache().optional()?, fields.rows().optional()?];
+        [op.k_cache, op.v_cache, op.rows] = bare.each_ref().map(Option::as_ref);
+        op.v = v.as_ref();
+    }
+    operands!(fields => op: k_out, q, q_out, q_copy, positions, cos_sin);
+    let stages =
+        [fields.q_stages().owned()?, fields.k_stages().owned()?, fields.v_stages().owned()?];
+    [op.query_stages, op.key_stages, op.value_stages] =
+        stages.each_ref().map(OwnedStages::borrowed);
     op.rope = fields.rope().optional()?;
     op.query_prefix = fields.query_prefix().value();
     op.allow_fewer_rows = fields.allow_fewer_rows().is_set();
@@ -135,24 +148,37 @@ fn append_kv<T>(fields: &mut Fields<'_>, action: Action<'_, T>) -> Result<T> {
 }
 
 fn shift<T>(fields: &mut Fields<'_>, action: Action<'_, T>) -> Result<T> {
-    let (cache, deltas) = (fields.cache().required()?, fields.deltas().required()?);
-    let mut op = Shift::new(&cache, &deltas, fields.rope().required()?);
+    let (deltas, rope) = (fields.deltas().required()?, fields.rope().required()?);
+    let keys;
+    let mut op = if let Some(cache) = fields.kv().optional()? {
+        cache.shift(&deltas, rope)
+    } else {
+        keys = fields.cache().required()?;
+        Shift::new(&keys, &deltas, rope).with(fields.stages().hadamard()?, Shift::hadamard)
+    };
     operands!(fields => op: rows);
-    (op.hadamard, op.disjoint) = (fields.stages().hadamard()?, fields.disjoint().is_set());
+    op.disjoint = fields.disjoint().is_set();
     fields.finish(&op, action)
 }
 
 fn read_kv<T>(fields: &mut Fields<'_>, action: Action<'_, T>) -> Result<T> {
-    let (k_cache, k_out) = (fields.k_cache().required()?, fields.k_out().required()?);
+    let (k_out, v_out) = (fields.k_out().required()?, fields.v_out().optional()?);
     let (indices, by_pages) = match fields.pages().optional()? {
         Some(pages) => (pages, true),
         None => (fields.rows().required()?, false),
     };
-    let mut op = ReadKv::by_rows(&k_cache, &indices, &k_out);
-    operands!(fields => op: v_cache, v_out, deltas);
+    let (k_cache, v_cache);
+    let mut op = if let Some(cache) = fields.kv().optional()? {
+        cache.read_slots(&indices, &k_out, v_out.as_ref())?
+    } else {
+        (k_cache, v_cache) = (fields.k_cache().required()?, fields.v_cache().optional()?);
+        let mut op = ReadKv::by_rows(&k_cache, &indices, &k_out);
+        (op.v_cache, op.v_out) = (v_cache.as_ref(), v_out.as_ref());
+        [op.key_hadamard, op.value_hadamard] = hadamards(fields)?;
+        op
+    };
+    operands!(fields => op: deltas);
     (op.by_pages, op.rope) = (by_pages, fields.rope().optional()?);
-    op.key_hadamard = fields.k_stages().hadamard()?;
-    op.value_hadamard = fields.v_stages().hadamard()?;
     fields.finish(&op, action)
 }
 
@@ -169,14 +195,24 @@ fn move_kv<T>(fields: &mut Fields<'_>, action: Action<'_, T>) -> Result<T> {
 }
 
 fn attend<T>(fields: &mut Fields<'_>, action: Action<'_, T>) -> Result<T> {
-    let (k_cache, v_cache) = (fields.k_cache().required()?, fields.v_cache().required()?);
     let (q, out) = (fields.q().required()?, fields.out().required()?);
-    let mut op = Attend::new(&q, &k_cache, &v_cache, &out);
+    let (k_cache, v_cache);
+    let mut op = if let Some(cache) = fields.kv().optional()? {
+        cache.attend(&q, &out)?
+    } else {
+        (k_cache, v_cache) = (fields.k_cache().required()?, fields.v_cache().required()?);
+        let mut op = Attend::new(&q, &k_cache, &v_cache, &out);
+        [op.key_hadamard, op.value_hadamard] = hadamards(fields)?;
+        op
+    };
     operands!(fields => op: pages, rows, lengths, starts, mask, sinks, lse);
     op.window = nonzero(fields.window().value());
     op.scale = nonzero(fields.scale().value());
     op.soft_cap = nonzero(fields.soft_cap().value());
-    op.key_hadamard = fields.k_stages().hadamard()?;
-    op.value_hadamard = fields.v_stages().hadamard()?;
     fields.finish(&op, action)
+}
+
+/// The transforms that K and V were stored with.
+fn hadamards(fields: &mut Fields<'_>) -> Result<[Option<u32>; 2]> {
+    Ok([fields.k_stages().hadamard()?, fields.v_stages().hadamard()?])
 }

@@ -1,4 +1,4 @@
-//! A lane's stages as C lays them out.
+//! The stages of Q, K or V as C lays them out.
 
 use std::mem::offset_of;
 
@@ -51,14 +51,14 @@ impl Stages {
 }
 
 /// Owns what a [`kvrope::Stages`] borrows.
-pub(super) struct Lane {
+pub(super) struct OwnedStages {
     given: Stages,
     weight: Option<View>,
     bias: Option<View>,
 }
 
-impl Lane {
-    pub fn stages(&self) -> kvrope::Stages<'_, 'static> {
+impl OwnedStages {
+    pub fn borrowed(&self) -> kvrope::Stages<'_, 'static> {
         let (given, mut stages) = (&self.given, kvrope::Stages::new());
         stages.norm = (given.norm != 0).then_some(given.eps);
         stages.layer_norm = given.layer_norm != 0;
@@ -73,9 +73,9 @@ impl Lane {
 }
 
 impl Field<'_, *const Stages> {
-    pub fn lane(&self) -> Result<Lane> {
+    pub fn owned(&self) -> Result<OwnedStages> {
         if self.value().is_null() {
-            return Ok(Lane { given: Stages::default(), weight: None, bias: None });
+            return Ok(OwnedStages { given: Stages::default(), weight: None, bias: None });
         }
         // SAFETY: a field keeps the contract.
         let given = unsafe { read(self.name, self.value()) }?;
@@ -90,12 +90,12 @@ impl Field<'_, *const Stages> {
                 .map_err(|failure| failure.within(self.name))
         };
         let weight = view("norm_weight", given.norm_weight)?;
-        Ok(Lane { given, weight, bias: view("norm_bias", given.norm_bias)? })
+        Ok(OwnedStages { given, weight, bias: view("norm_bias", given.norm_bias)? })
     }
 
     /// For the operations that have no other stage.
     pub fn hadamard(&self) -> Result<Option<u32>> {
-        let Lane { given, weight, bias } = self.lane()?;
+        let OwnedStages { given, weight, bias } = self.owned()?;
         if given.norm != 0 || weight.is_some() || bias.is_some() {
             return Err(stray("norm").within(self.name));
         }

@@ -1,5 +1,4 @@
-//! The caller's own stream and pointers. Without the hardware a test passes, unless KVROPE_REQUIRE
-//! names its back end.
+//! The caller's own stream and pointers.
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
@@ -16,10 +15,7 @@ fn runs_on_the_callers_stream(
     backend: Backend,
     stream_of: fn(&kvrope::Device) -> kvrope::Result<*mut c_void>,
 ) {
-    let Ok(engine) = kvrope::Device::open(backend).inspect_err(|error| println!("{error}")) else {
-        let required = std::env::var("KVROPE_REQUIRE").unwrap_or_default();
-        return assert!(!required.split(',').any(|name| name == backend.to_string()));
-    };
+    let engine = kvrope::Device::open(backend).unwrap();
     let (stream, backend) = (stream_of(&engine).unwrap(), number(Backend::ALL, backend));
     let device = made(|out| unsafe { kvrope_device_adopt(backend, stream, out) });
     let buffer = made(|out| unsafe { kvrope_buffer_allocate(device, 64, out) });
@@ -51,6 +47,7 @@ fn runs_on_the_callers_stream(
 
 #[cfg(feature = "cuda")]
 #[test]
+#[ignore = "needs an NVIDIA GPU"]
 fn cuda() {
     runs_on_the_callers_stream(Backend::Cuda, kvrope::cuda::stream);
 }

@@ -31,7 +31,8 @@ names!(
     Device = "kvrope_device", DeviceInfo = "kvrope_device_info", Buffer = "kvrope_buffer",
     Tensor = "kvrope_tensor", Rope = "kvrope_rope", HfConfig = "kvrope_hf_config",
     Table = "kvrope_table", Stages = "kvrope_stages", Op = "kvrope_op",
-    Prepared = "kvrope_prepared", Bound = "kvrope_bound",
+    Prepared = "kvrope_prepared", Bound = "kvrope_bound", Cache = "kvrope_cache",
+    CacheLayout = "kvrope_cache_layout",
     Option<unsafe extern "C" fn(*const DeviceInfo, *mut c_void)> =
         "typeof(void (*)(const kvrope_device_info *, void *))"
 );
@@ -65,7 +66,9 @@ macro_rules! function_names {
     )*};
 }
 
-function_names!(()(A)(A, B)(A, B, C)(A, B, C, D)(A, B, C, D, E)(A, B, C, D, E, F, G, H, I));
+function_names! {
+    () (A) (A, B) (A, B, C) (A, B, C, D) (A, B, C, D, E) (A, B, C, D, E, F) (A, B, C, D, E, F, G, H, I)
+}
 
 fn has_type<T: InC>(expression: &str, _: fn() -> T) -> String {
     format!("__builtin_types_compatible_p(typeof({expression}), {})", T::name())
@@ -117,6 +120,7 @@ fn layouts() -> Vec<String> {
             attn_factor beta_fast beta_slow freq_factors freq_factor_count frequencies
             frequency_count axes axis_count
         }
+        CacheLayout { size head_major format shape value_size }
         HfConfig { size mode json layer_type seq_len ignore ignore_count has_layer layer }
         Stages {
             size norm eps hadamard norm_weight norm_bias layer_norm norm_after_rope
@@ -126,7 +130,8 @@ fn layouts() -> Vec<String> {
             size kind src dst base cache q q_out k k_out k_cache v v_out v_cache positions deltas
             rows pages from to from_pages to_pages rope stages q_stages k_stages v_stages
             region_offset region_strides in_order cos_sin q_copy query_prefix allow_fewer_rows
-            reserve_slot reserved_slot out lse lengths starts mask sinks window scale soft_cap by_tokens disjoint
+            reserve_slot reserved_slot out lse lengths starts mask sinks window scale soft_cap
+            by_tokens disjoint kv
         }
     }
 }
@@ -136,12 +141,14 @@ fn signatures() -> Vec<String> {
         kvrope_last_error() kvrope_version()
         kvrope_list_devices(_, _, _) kvrope_device_open(_, _, _) kvrope_device_adopt(_, _, _)
         kvrope_device_describe(_, _) kvrope_device_set(_, _, _) kvrope_device_free(_)
-        kvrope_synchronize(_, _) kvrope_take_row_fault(_, _, _)
+        kvrope_synchronize(_, _) kvrope_take_row_fault(_, _, _) kvrope_check_row_fault(_)
         kvrope_buffer_allocate(_, _, _) kvrope_buffer_write(_, _, _, _)
         kvrope_buffer_read(_, _, _, _) kvrope_buffer_address(_, _) kvrope_buffer_free(_)
         kvrope_tensor_make_contiguous(_, _) kvrope_tensor_make_key_pages(_, _)
         kvrope_preset_describe(_, _, _, _, _) kvrope_preset_page_bytes(_, _, _, _, _)
         kvrope_preset_caches(_, _, _, _, _, _, _, _, _)
+        kvrope_cache_allocate(_, _, _) kvrope_cache_over(_, _, _, _, _) kvrope_cache_bytes(_, _)
+        kvrope_cache_move(_, _, _, _, _, _) kvrope_cache_free(_)
         kvrope_table_create(_, _, _) kvrope_table_from_hf_config(_, _, _) kvrope_table_free(_)
         kvrope_check(_, _) kvrope_run(_, _, _)
         kvrope_prepare(_, _, _) kvrope_prepared_run(_, _, _) kvrope_prepared_free(_)
@@ -174,6 +181,9 @@ fn numbers() -> Vec<String> {
         ("BEST_DEVICE", BEST_DEVICE),
         ("OPTION_DEPENDENT_LAUNCH", OPTION_DEPENDENT_LAUNCH),
         ("OPTION_EARLY_RELEASE", OPTION_EARLY_RELEASE),
+        ("MOVE_PAGES", MOVE_PAGES as i32),
+        ("MOVE_IN_ORDER", MOVE_IN_ORDER as i32),
+        ("MOVE_DISJOINT", MOVE_DISJOINT as i32),
     ];
     let mut claims = [
         counted("", DType::ALL),

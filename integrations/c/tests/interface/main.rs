@@ -2,6 +2,7 @@
 #![expect(clippy::undocumented_unsafe_blocks, reason = "each is a call that keeps the contract")]
 
 mod attention;
+mod cache;
 #[cfg(any(feature = "cuda", feature = "sycl"))]
 mod foreign;
 mod header;

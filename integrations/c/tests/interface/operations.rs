@@ -16,7 +16,7 @@ macro_rules! op {
 }
 pub(crate) use op;
 
-fn mixing(n: u32) -> Stages {
+fn hadamard(n: u32) -> Stages {
     sized!(Stages { hadamard: n })
 }
 
@@ -27,7 +27,7 @@ fn copies() {
     (dst.rust, dst.c.scale) = (dst.rust.with_scale(0.25).unwrap(), 0.25);
     let cpy = Cpy::new(&src.rust, &dst.rust);
     scene.agree(&cpy, op!(Cpy(src, dst)));
-    scene.agree(&cpy.hadamard(16), op!(Cpy(src, dst), stages: &mixing(16)));
+    scene.agree(&cpy.hadamard(16), op!(Cpy(src, dst), stages: &hadamard(16)));
 
     let (base, dst) = (scene.floats(&[4, 64]), scene.zeros(F32, &[4, 64]));
     let set = Set::new(&src.rust, &dst.rust, 264, &[512, 4]);
@@ -49,7 +49,7 @@ fn rotations() {
     let (positions, rows) = (scene.indices(&[5, 900]), scene.indices(&[3, 1]));
     let stages = Both {
         rust: kvrope::Stages::new().norm(0.5).norm_weight(&weight.rust).hadamard(8),
-        c: Stages { norm: 1, eps: 0.5, norm_weight: &weight.c, ..mixing(8) },
+        c: Stages { norm: 1, eps: 0.5, norm_weight: &weight.c, ..hadamard(8) },
     };
     scene.agree(
         &ApplyRope::new(&src.rust, &positions.rust, &src.rust, &table.rust).stages(stages.rust),
@@ -70,7 +70,7 @@ fn rotations() {
     let deltas = positions;
     scene.agree(
         &Shift::new(&cache.rust, &deltas.rust, &table.rust).rows(&rows.rust).hadamard(8),
-        op!(Shift(cache, deltas, rows), rope: table.c, stages: &mixing(8)),
+        op!(Shift(cache, deltas, rows), rope: table.c, stages: &hadamard(8)),
     );
 }
 
@@ -144,19 +144,19 @@ fn a_caches_life() {
     let [q_out, k_out, v_out] = [4, 2, 2].map(|heads| scene.zeros(F16, &[2, heads, 32]));
     let [k_cache, v_cache] = [Q8_0, F16].map(|dtype| scene.zeros(dtype, &[3, 2, 2, 32]));
     let (positions, rows, table) = (scene.indices(&[5, 9]), scene.indices(&[3, 2]), scene.neox(16));
-    let mixed = |n| kvrope::Stages::new().hadamard(n);
+    let stages = |n| kvrope::Stages::new().hadamard(n);
 
     let append = AppendKv::new(&k.rust, &k_cache.rust, &rows.rust);
     scene.agree(&append, op!(AppendKv(k, k_cache, rows)));
     scene.agree(
-        &(append.rope(&positions.rust, &table.rust).keys_out(&k_out.rust).key_stages(mixed(4)))
+        &(append.rope(&positions.rust, &table.rust).keys_out(&k_out.rust).key_stages(stages(4)))
             .queries(&q.rust, &q_out.rust)
-            .query_stages(mixed(2))
+            .query_stages(stages(2))
             .values(&v.rust, &v_cache.rust)
-            .value_stages(mixed(8)),
+            .value_stages(stages(8)),
         op!(
             AppendKv(q, q_out, k, k_out, k_cache, v, v_cache, positions, rows),
-            rope: table.c, q_stages: &mixing(2), k_stages: &mixing(4), v_stages: &mixing(8),
+            rope: table.c, q_stages: &hadamard(2), k_stages: &hadamard(4), v_stages: &hadamard(8),
         ),
     );
 
@@ -171,7 +171,7 @@ fn a_caches_life() {
             .value_hadamard(8),
         op!(
             ReadKv(k_cache, rows, k_out, v_cache, v_out, deltas),
-            rope: table.c, k_stages: &mixing(4), v_stages: &mixing(8),
+            rope: table.c, k_stages: &hadamard(4), v_stages: &hadamard(8),
         ),
     );
 
@@ -182,6 +182,8 @@ fn a_caches_life() {
     let (from_pages, to_pages) = (pages, scene.indices(&[2]));
     let moves = MoveKv::pages(&src.rust, &from_pages.rust, &dst.rust, &to_pages.rust);
     scene.agree(&moves, op!(MoveKv(src, dst, from_pages, to_pages)));
+    let to_pages = scene.indices(&[0]);
+    let moves = MoveKv::pages(&src.rust, &from_pages.rust, &dst.rust, &to_pages.rust);
     scene.agree(&moves.disjoint(true), op!(MoveKv(src, dst, from_pages, to_pages), disjoint: 1));
 }
 

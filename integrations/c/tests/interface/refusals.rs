@@ -173,10 +173,13 @@ fn a_wait_reports_a_lost_token_once() {
     let rows = Tensor { data: past_the_end.as_ptr().cast(), ..dense(I32, &[1]) };
     let dst = Tensor { data: cache.as_mut_ptr().cast(), ..src };
     let scatter = op!(SetRows(), src: &src, rows: &rows, dst: &dst);
-    succeeds(unsafe { kvrope_run(scene.device.c, &scatter, OWN_STREAM) });
     let wait = || unsafe { kvrope_synchronize(scene.device.c, OWN_STREAM) };
-    refused(wait(), ErrorCode::RowFault as Status, "past the end");
-    succeeds(wait());
+    let look = || unsafe { kvrope_check_row_fault(scene.device.c) };
+    for report in [&wait as &dyn Fn() -> Status, &look] {
+        succeeds(unsafe { kvrope_run(scene.device.c, &scatter, OWN_STREAM) });
+        refused(report(), ErrorCode::RowFault as Status, "past the end");
+        succeeds(report());
+    }
 }
 
 #[test]
