@@ -11,7 +11,7 @@ import torch
 import transformers
 
 import kvrope
-from kvrope.transformers import disable, enable
+from kvrope.transformers import StaticCache, disable, enable
 
 SHAPES = {
     "llama3-8b": {
@@ -23,8 +23,13 @@ SHAPES = {
         **{"num_attention_heads": 9, "num_key_value_heads": 3, "vocab_size": 49_152},
     },
 }
-CACHES, NEW_TOKENS = ["stock", "q8_0", "q4_0"], 24
+CASES = ["stock", "static:compiled", "q8_0", "q8_0:compiled", "q4_0:compiled"]
+NEW_TOKENS = 24
 ON_GPU = torch.cuda.is_available()
+# One thread's own time leaves out whatever else the machine runs.
+CLOCK = time.perf_counter if ON_GPU or torch.get_num_threads() > 1 else time.process_time
+COMPILE_CONFIG = transformers.CompileConfig()
+COMPILE_CONFIG._compile_all_devices = True
 
 
 def host_costs() -> None:
@@ -67,32 +72,63 @@ def random_model(shape: str, layers: int | None) -> Any:
         return transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
 
 
-def decode(model: Any, batch: int, tokens: int, is_compiled: bool) -> tuple[float, float]:
-    """The median step of `generate` in ms, and on a GPU the steps' peak MiB beside the weights."""
-    ends: list[float] = []
+def filled_cache(model: Any, name: str, batch: int, tokens: int) -> Any:
+    """Holds random keys and values, since a long prompt would take most of the time."""
+    config = model.config
+    if name == "stock":
+        cache = transformers.DynamicCache(config=config)
+    elif name == "static":
+        cache = transformers.StaticCache(config=config, max_cache_len=tokens + NEW_TOKENS)
+    else:
+        cache = StaticCache(model, name)
+    shape = (batch, config.num_key_value_heads, tokens, config.head_dim)
+    heads = torch.randn(shape, dtype=model.dtype, device=model.device)
+    for layer in range(config.num_hidden_layers):
+        cache.update(heads, heads, layer)
+    return cache
+
+
+def decode(model: Any, case: str, batch: int, tokens: int) -> tuple[float, float]:
+    """The median step of `generate` in ms, and the MiB that it takes beside the weights.
+
+    That is the peak on a GPU. PyTorch keeps no such count on the CPU, so there it is the cache.
+    """
+    name, _, compiled = case.partition(":")
+    if name in ("stock", "static"):
+        disable(model)
+    elif not model.config._attn_implementation.startswith("kvrope"):
+        enable(model)
+    cache, ends = filled_cache(model, name, batch, tokens), []
 
     def note(ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        if ON_GPU and not ends:
-            torch.cuda.reset_peak_memory_stats()
-        ends.append(time.perf_counter())
+        ends.append(CLOCK())
         return scores
 
-    ids = torch.randint(1000, (batch, tokens), device=model.device)
     options = {"max_new_tokens": NEW_TOKENS, "do_sample": False, "logits_processor": [note]}
-    options["cache_implementation"] = "static" if is_compiled else None
-    model.generate(ids, attention_mask=ids * 0 + 1, disable_compile=not is_compiled, **options)
-    weights = sum(weight.nbytes for weight in model.parameters())
-    peak = (torch.cuda.max_memory_allocated() - weights) / 2**20 if ON_GPU else float("nan")
-    return 1e3 * statistics.median(b - a for a, b in itertools.pairwise(ends)), peak
+    if compiled:
+        options["compile_config"] = COMPILE_CONFIG
+    ids = torch.randint(1000, (batch, tokens + 1), device=model.device)
+    if ON_GPU:
+        torch.cuda.reset_peak_memory_stats()
+    inputs = {"attention_mask": torch.ones_like(ids), "past_key_values": cache}
+    model.generate(ids, **inputs, **options, disable_compile=not compiled)
+    if ON_GPU:
+        size = torch.cuda.max_memory_allocated() - sum(w.nbytes for w in model.parameters())
+    elif isinstance(cache, StaticCache):
+        size = cache.nbytes
+    else:
+        size = sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers)
+    return 1e3 * statistics.median(b - a for a, b in itertools.pairwise(ends)), size / 2**20
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["host", "eager", "compiled"])
+    parser.add_argument("what", choices=["host", "decode"])
+    parser.add_argument("--cases", nargs="+", default=CASES, help="`stock`, `static` or formats")
     parser.add_argument("--shape", choices=SHAPES, default="llama3-8b")
     parser.add_argument("--layers", type=int, help="fewer than the shape has")
     parser.add_argument("--batch", type=int, default=1)
-    parser.add_argument("--tokens", type=int, default=32_768, help="in each prompt")
+    parser.add_argument("--tokens", type=int, default=32_768, help="in each sequence")
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
     device = torch.cuda.get_device_name() if ON_GPU else f"{torch.get_num_threads()} CPU threads"
@@ -102,10 +138,9 @@ def main() -> None:
         return
     model = random_model(given.shape, given.layers)
     # The host's speed drifts, so the caches take turns.
-    for _, name in itertools.product(range(given.rounds), CACHES):
-        model = disable(model) if name == "stock" else enable(model, name)
-        step, peak = decode(model, given.batch, given.tokens, given.what == "compiled")
-        print(f"{name:6} {step:7.2f} ms a step, {peak:6.0f} MiB", flush=True)
+    for _, case in itertools.product(range(given.rounds), given.cases):
+        step, size = decode(model, case, given.batch, given.tokens)
+        print(f"{case:16} {step:7.2f} ms a step, {size:6.0f} MiB", flush=True)
 
 
 if __name__ == "__main__":

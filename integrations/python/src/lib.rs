@@ -24,7 +24,7 @@ mod _native {
     #[pymodule_export]
     use crate::place::take_row_fault;
     #[pymodule_export]
-    use crate::settings::{check_rope, check_stages};
+    use crate::settings::{check_rope, check_stages, lacks_rope};
     #[pymodule_export]
     use crate::torch::has_tensor_subclass;
     #[pymodule_export]

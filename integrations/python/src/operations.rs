@@ -1,13 +1,13 @@
 //! The package's own operations.
 
-use kvrope::{AppendKv, ApplyRope, Cache, DType, Layout, ReadKv, RopeTable, Shift, Tensor};
+use kvrope::{AppendKv, ApplyRope, Cache, RopeTable, Tensor};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::cache::Encoded;
 use crate::call::Call;
 use crate::error::{Names, OrRaise, refuse};
-use crate::settings::with;
+use crate::settings::LaneStages;
 
 const K_CACHE: Encoded =
     Encoded { codes: "k_cache", scale: "k_scale", group_scales: "k_group_scales" };
@@ -65,49 +65,22 @@ pub fn append_kv(arguments: &Bound<'_, PyDict>) -> PyResult<()> {
         call.cache(Q_COPY, None, [format, None])
     });
     let q_copy = q_copy.transpose()?;
-    let rotation = call.rotation("positions")?;
-    let (positions, cos_sin) = (call.optional("positions")?, call.optional("cos_sin")?);
+    let (positions, rope) = call.rotation("positions")?.unzip();
+    let (positions, cos_sin) =
+        (positions.or(call.optional("positions")?), call.optional("cos_sin")?);
     let stages = [call.stages(Q_STAGES)?, call.stages(K_STAGES)?, call.stages(V_STAGES)?];
 
-    let mut op = cache
-        .append(&k, v.as_ref(), &slots)
-        .or_raise(NAMES)?
-        .query_stages(stages[0].get())
-        .key_stages(stages[1].get())
-        .value_stages(stages[2].get())
-        .query_prefix(call.required("query_prefix")?)
-        .allow_fewer_rows(call.required("allow_fewer_slots")?);
-    op = with(op, queries.as_ref(), |op, [q, q_out]| op.queries(q, q_out));
-    op = with(op, rotation.as_ref(), |op, (positions, rope)| op.rope(positions, rope));
-    op = with(op, q_copy.as_ref().map(|copy| &copy.k), AppendKv::queries_copy);
-    op = with(op, k_out.as_ref(), AppendKv::keys_out);
-    op = with(op, positions.as_ref(), AppendKv::positions);
-    op = with(op, cos_sin.as_ref(), AppendKv::cos_sin);
-    op = with(op, call.value("reserved_slot")?, AppendKv::reserved_slot);
+    let mut op = cache.append(&k, v.as_ref(), &slots).or_raise(NAMES)?;
+    (op.q, op.q_out) = queries.as_ref().map(|[q, q_out]| (q, q_out)).unzip();
+    (op.positions, op.rope) = (positions.as_ref(), rope.as_ref());
+    [op.query_stages, op.key_stages, op.value_stages] = stages.each_ref().map(LaneStages::get);
+    op.q_copy = q_copy.as_ref().map(|copy| &copy.k);
+    op.k_out = k_out.as_ref();
+    op.cos_sin = cos_sin.as_ref();
+    op.query_prefix = call.required("query_prefix")?;
+    op.allow_fewer_rows = call.required("allow_fewer_slots")?;
+    op.reserved_slot = call.value("reserved_slot")?;
     call.launch(&op, NAMES)
-}
-
-/// A cache with no slots, and a list of none. With these, an `AppendKv` only rotates, and does so
-/// for two tensors in one launch.
-pub struct NoCache([Tensor<'static>; 2]);
-
-impl NoCache {
-    pub fn new(name: &str, k: &Tensor<'static>) -> PyResult<Self> {
-        let (batches, heads, head_size) = match *k.shape() {
-            [batches, _, heads, head_size] => (batches, heads, head_size),
-            [_, heads, head_size] => (1, heads, head_size),
-            ref found => refuse!("`{name}` has shape {found:?}, but must have three or four axes"),
-        };
-        let empty = |dtype, shape: &[u64]| {
-            let layout = Layout::contiguous(dtype, shape);
-            layout.and_then(|layout| Tensor::new(k.buffer().clone(), layout)).or_blame(name)
-        };
-        Ok(Self([empty(k.dtype(), &[0, heads, head_size])?, empty(DType::I32, &[batches, 0])?]))
-    }
-
-    pub fn rotate<'t>(&'t self, [k, k_out]: &'t [Tensor<'static>; 2]) -> AppendKv<'t, 'static> {
-        AppendKv::new(k, &self.0[0], &self.0[1]).allow_fewer_rows(true).keys_out(k_out)
-    }
 }
 
 #[pyfunction]
@@ -118,16 +91,17 @@ pub fn rope(arguments: &Bound<'_, PyDict>) -> PyResult<()> {
     let cos_sin = call.optional("cos_sin")?;
     let [q, q_out] = &queries;
     if !call.has("k") {
-        let op = ApplyRope::new(q, &positions, q_out, &rope).stages(q_stages.get());
+        let mut op = ApplyRope::new(q, &positions, q_out, &rope).stages(q_stages.get());
+        op.cos_sin = cos_sin.as_ref();
         let names =
             [("src", "q"), ("dst", "q_out"), ("src_norm", "q_weight"), ("src_bias", "q_bias")];
-        return call.launch(&with(op, cos_sin.as_ref(), ApplyRope::cos_sin), &names);
+        return call.launch(&op, &names);
     }
-    let (keys, k_stages) = (call.in_and_out(["k", "k_out"])?, call.stages(K_STAGES)?);
-    let no_cache = NoCache::new("k", &keys[0])?;
-    let op = no_cache.rotate(&keys).key_stages(k_stages.get()).rope(&positions, &rope);
-    let op = op.queries(q, q_out).query_stages(q_stages.get());
-    call.launch(&with(op, cos_sin.as_ref(), AppendKv::cos_sin), NAMES)
+    let ([k, k_out], k_stages) = (call.in_and_out(["k", "k_out"])?, call.stages(K_STAGES)?);
+    let op = AppendKv::uncached(&k).keys_out(&k_out).key_stages(k_stages.get());
+    let mut op = op.queries(q, q_out).query_stages(q_stages.get()).rope(&positions, &rope);
+    op.cos_sin = cos_sin.as_ref();
+    call.launch(&op, NAMES)
 }
 
 #[pyfunction]
@@ -144,9 +118,9 @@ pub fn read_kv(arguments: &Bound<'_, PyDict>) -> PyResult<()> {
         true => cache.read_pages(&indices, &k_out, v_out.as_ref()).or_raise(NAMES)?,
         false => cache.read_slots(&indices, &k_out, v_out.as_ref()).or_raise(NAMES)?,
     };
-    op = with(op, rotation.as_ref(), |op, (deltas, rope)| op.rope(deltas, rope));
-    op = with(op, call.value("k_hadamard")?, ReadKv::key_hadamard);
-    op = with(op, call.value("v_hadamard")?, ReadKv::value_hadamard);
+    (op.deltas, op.rope) = rotation.as_ref().map(|(deltas, rope)| (deltas, rope)).unzip();
+    op.key_hadamard = call.value("k_hadamard")?.or(op.key_hadamard);
+    op.value_hadamard = call.value("v_hadamard")?.or(op.value_hadamard);
     call.launch(&op, NAMES)
 }
 
@@ -180,10 +154,10 @@ pub fn move_kv(arguments: &Bound<'_, PyDict>) -> PyResult<()> {
     let named = |codes, group_scales| Encoded { codes, scale: "", group_scales };
     let mut call = Call::new(arguments)?;
     call.writes(&["dst", "dst_group_scales", "dst_v", "dst_v_group_scales"]);
-    let in_order = call.required("in_order")?;
+    let (in_order, disjoint) = (call.required("in_order")?, call.required("disjoint")?);
     // Inductor can pass `dst` itself for a clone of it, which only the default is immune to.
-    if in_order && call.has("src") {
-        refuse!("`in_order` is for moves within one cache, so leave `src` out");
+    if (in_order || disjoint) && call.has("src") {
+        refuse!("`in_order` and `disjoint` are for moves within one cache, so leave `src` out");
     }
     let (formats, has_values) = ([call.format("format")?, None], call.has("dst_v"));
     let dst_values = has_values.then(|| named("dst_v", "dst_v_group_scales"));
@@ -199,7 +173,7 @@ pub fn move_kv(arguments: &Bound<'_, PyDict>) -> PyResult<()> {
         true => src.move_pages_to(&from, &dst, &to),
         false => src.move_slots_to(&from, &dst, &to),
     };
-    let moves = moves.or_raise(NAMES)?.in_order(in_order);
+    let moves = moves.or_raise(NAMES)?.in_order(in_order).disjoint(disjoint);
     call.launch_with(NAMES, |stream| moves.run_on(stream))
 }
 
@@ -209,7 +183,8 @@ pub fn shift(arguments: &Bound<'_, PyDict>) -> PyResult<()> {
     call.writes(&["k_cache", "k_group_scales"]);
     let (cache, rope) = (call.layer_cache(false)?, call.rope()?);
     let (deltas, slots) = (call.tensor("deltas")?, call.optional("slots")?);
-    let op = with(cache.shift(&deltas, &rope), slots.as_ref(), Shift::rows);
-    let op = with(op, call.value("hadamard")?, Shift::hadamard);
+    let mut op = cache.shift(&deltas, &rope);
+    op.rows = slots.as_ref();
+    op.hadamard = call.value("hadamard")?.or(op.hadamard);
     call.launch(&op, &[("cache", "k_cache"), ("rows", "slots")])
 }

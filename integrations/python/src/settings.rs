@@ -1,13 +1,13 @@
 //! Python's `Rope` and `Stages`. Each travels as a *spec*, a string of JSON, since an operation's
 //! schema takes strings and no objects.
 
-use kvrope::{Device, HfConfig, Rope, Stages, Tensor};
+use kvrope::{ConfigAdvice, ConfigError, Device, Error, HfConfig, Rope, Stages, Tensor};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::error::OrRaise;
+use crate::error::{OrRaise, refuse};
 use crate::memo::Memo;
 
 pub fn from_json<T: DeserializeOwned>(class: &str, spec: &str) -> PyResult<T> {
@@ -21,6 +21,7 @@ enum RopeSpec {
         json: String,
         mode: Option<String>,
         layer_type: Option<String>,
+        layer: Option<usize>,
         seq_len: Option<u64>,
     },
     Given {
@@ -47,11 +48,11 @@ pub fn with<B, T>(builder: B, value: Option<T>, set: impl FnOnce(B, T) -> B) -> 
 impl RopeSpec {
     fn build(self) -> kvrope::Result<Rope> {
         match self {
-            Self::Config { json, mode, layer_type, seq_len } => {
+            Self::Config { json, mode, layer_type, layer, seq_len } => {
                 let mode = mode.as_deref().map(str::parse).transpose()?;
                 let config = with(HfConfig::parse(&json)?, mode, HfConfig::mode);
-                with(with(config, layer_type, HfConfig::layer_type), seq_len, HfConfig::seq_len)
-                    .rope()
+                let config = with(config, layer_type, HfConfig::layer_type);
+                with(with(config, layer, HfConfig::layer), seq_len, HfConfig::seq_len).rope()
             }
             Self::Given {
                 dims,
@@ -76,7 +77,23 @@ impl RopeSpec {
 }
 
 pub fn parse_rope(spec: &str) -> PyResult<Rope> {
-    from_json::<RopeSpec>("rope", spec)?.build().or_raise(&[])
+    let rope = from_json::<RopeSpec>("rope", spec)?.build();
+    if let Err(Error::Config(error)) = &rope {
+        let advice = match error.advice() {
+            Some(ConfigAdvice::SeqLen) => "pass the most tokens that it will have as `seq_len`",
+            Some(ConfigAdvice::Layer { .. }) => "ask for each layer's with `Rope.for_layers`",
+            _ => return rope.or_raise(&[]),
+        };
+        refuse!("{}; {advice}", error.problem());
+    }
+    rope.or_raise(&[])
+}
+
+/// Whether this is the config of a layer that rotates nothing.
+#[pyfunction]
+pub fn lacks_rope(spec: &str) -> PyResult<bool> {
+    let rope = from_json::<RopeSpec>("rope", spec)?.build();
+    Ok(matches!(rope, Err(Error::Config(ConfigError::NoRope { .. }))))
 }
 
 #[pyfunction]
@@ -84,7 +101,7 @@ pub fn check_rope(spec: &str) -> PyResult<()> {
     Device::reference().rope(&parse_rope(spec)?).map(drop).or_raise(&[])
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct StagesSpec {
     rms_norm: Option<f32>,
@@ -99,17 +116,6 @@ impl StagesSpec {
     pub fn get(spec: &str) -> PyResult<Self> {
         static SPECS: Memo<StagesSpec> = Memo::new();
         SPECS.get(spec, || from_json("stages", spec))
-    }
-
-    fn build<'t>(self) -> Stages<'t, 'static> {
-        let stages = Stages::new().norm_after_rope(self.norm_after_rope);
-        let stages = with(stages, self.rms_norm, Stages::norm);
-        let stages = with(stages, self.layer_norm, Stages::layer_norm);
-        let stages = with(stages, self.weight_offset, Stages::norm_weight_offset);
-        let stages = with(stages, self.position_scale, |stages, (beta, period, shift)| {
-            stages.scale_by_position(beta, period, shift)
-        });
-        with(stages, self.hadamard, Stages::hadamard)
     }
 }
 
@@ -127,8 +133,17 @@ pub struct LaneStages {
 
 impl LaneStages {
     pub fn get(&self) -> Stages<'_, 'static> {
-        let stages = self.spec.map(StagesSpec::build).unwrap_or_default();
-        let stages = with(stages, self.weight.as_ref(), Stages::norm_weight);
-        with(stages, self.bias.as_ref(), Stages::norm_bias)
+        let (spec, mut stages) = (self.spec.unwrap_or_default(), Stages::new());
+        if let Some((beta, period, shift)) = spec.position_scale {
+            stages = stages.scale_by_position(beta, period, shift);
+        }
+        stages.norm = spec.layer_norm.or(spec.rms_norm);
+        stages.layer_norm = spec.layer_norm.is_some();
+        stages.norm_weight = self.weight.as_ref();
+        stages.norm_weight_offset = spec.weight_offset;
+        stages.norm_bias = self.bias.as_ref();
+        stages.norm_after_rope = spec.norm_after_rope;
+        stages.hadamard = spec.hadamard;
+        stages
     }
 }

@@ -11,8 +11,6 @@ use pyo3::types::PyDict;
 
 use crate::call::Call;
 use crate::error::{OrRaise, refuse};
-use crate::operations::NoCache;
-use crate::settings::with;
 
 type Operand = Tensor<'static>;
 
@@ -117,9 +115,8 @@ pub fn rotary_embedding(arguments: &Bound<'_, PyDict>) -> PyResult<()> {
 
     // Without keys, the queries take their lane.
     let (name, keys) = key.as_ref().map_or(("query", &query), |key| ("key", key));
-    let (no_cache, keys) = (NoCache::new(name, keys)?, [keys.clone(), keys.clone()]);
-    let op = no_cache.rotate(&keys).rope(&positions, &rope).cos_sin(&table);
-    let op = with(op, key.as_ref(), |op, _| op.queries(&query, &query));
+    let mut op = AppendKv::uncached(keys).keys_out(keys).rope(&positions, &rope).cos_sin(&table);
+    (op.q, op.q_out) = key.as_ref().map(|_| (&query, &query)).unzip();
     let names = [("q", "query"), ("q_out", "query"), ("k", name), ("k_out", name)];
     call.launch(&op, &[&names[..], &[("cos_sin", "cos_sin_cache")]].concat())
 }
@@ -141,8 +138,7 @@ pub fn fused_qk_norm_rope(arguments: &Bound<'_, PyDict>) -> PyResult<()> {
         (call.tensor("position_ids")?, Stages::new().norm(call.required("eps")?));
     let (table, rope) = rotation(&mut call, 0, false)?;
 
-    let (no_cache, keys) = (NoCache::new("qkv", &k)?, [k.clone(), k]);
-    let op = no_cache.rotate(&keys).key_stages(norm.norm_weight(&k_weight));
+    let op = AppendKv::uncached(&k).keys_out(&k).key_stages(norm.norm_weight(&k_weight));
     let op = op.queries(&q, &q).query_stages(norm.norm_weight(&q_weight));
     let names = [
         ("k", "qkv"),

@@ -1,6 +1,7 @@
 """The operations' results, against formulas in plain PyTorch."""
 
 import pickle
+from typing import Any
 
 import pytest
 import torch
@@ -187,6 +188,22 @@ def test_a_rope_from_a_dict(device: str) -> None:
     assert_close(q, expected)
 
 
+def test_a_rope_that_depends_on_the_length_and_the_layer(device: str) -> None:
+    config: dict[str, Any] = {"model_type": "smollm3", "head_dim": 64, "rope_theta": 500.0}
+    config.update(num_hidden_layers=2, no_rope_layers=[1, 0], max_position_embeddings=16)
+    config.update(rope_scaling={"rope_type": "dynamic", "factor": 2.0})
+    with pytest.raises(ValueError, match="as `seq_len`"):
+        Rope.for_layers(config, 2)
+    with pytest.raises(ValueError, match=r"`Rope\.for_layers`"):
+        Rope.from_config(config, seq_len=128)
+    first, second = Rope.for_layers(config, 2, seq_len=128)
+    assert first is not None and second is None
+    q, at = torch.randn(2, 1, 64, device=device), torch.tensor([8, 100], device=device)
+    expected = rotated(q, at, 500 * 15 ** (64 / 62))
+    kvrope.rope(q, at, first)
+    assert_close(q, expected)
+
+
 def test_shifting_and_turning_on_read(device: str) -> None:
     cache, deltas = torch.randn(4, 2, 64, device=device), torch.tensor([-3, 5], device=device)
     slots, expected = torch.tensor([2, 0], device=device), cache.clone()
@@ -197,9 +214,13 @@ def test_shifting_and_turning_on_read(device: str) -> None:
     assert_close((cache, out), (expected, expected[slots]))
 
 
-def test_moves_in_order(device: str) -> None:
+def test_moves_within_a_cache(device: str) -> None:
     cache = torch.arange(4.0, device=device).view(4, 1, 1).repeat(1, 2, 8)
     slots = torch.arange(3, device=device)
+    kvrope.move_kv(cache, slots + 1, slots)
+    assert cache[:, 1, 7].tolist() == [0, 0, 1, 2]
+    kvrope.move_kv(cache, slots[1:2], slots[2:], disjoint=True)
+    assert cache[:, 1, 7].tolist() == [0, 1, 1, 2]
     kvrope.move_kv(cache, slots + 1, slots, in_order=True)
     assert not cache.any()
 

@@ -194,6 +194,7 @@ def move_kv(
     format: Format | str | None = None,
     by_pages: bool = False,
     in_order: bool = False,
+    disjoint: bool = False,
     dst_group_scales: Tensor | None = None,
     src_group_scales: Tensor | None = None,
     dst_v: Tensor | None = None,
@@ -209,6 +210,7 @@ def move_kv(
         src: A cache like `dst`, which it is by default.
         by_pages: The indices count whole pages.
         in_order: Makes the moves within `dst` one after another instead.
+        disjoint: Promises that no destination is also a source, for up to twice the speed.
         dst_v, src_v: The values that go with those keys.
     """
     _native.move_kv(locals())

@@ -14,6 +14,11 @@ from kvrope import _native
 Mode = Literal["neox", "normal", "mrope", "imrope", "vision"]
 
 
+def _dumps(fields: dict[str, Any]) -> str:
+    # NumPy's numbers and arrays, and tensors, all have `tolist`.
+    return json.dumps(fields, allow_nan=False, default=lambda value: value.tolist())
+
+
 @torch.compiler.assume_constant_result
 def _spec(kind: str, fields: dict[str, Any]) -> str:
     checks = {
@@ -21,8 +26,7 @@ def _spec(kind: str, fields: dict[str, Any]) -> str:
         "Format": _native.check_format,
         "Stages": _native.check_stages,
     }
-    # NumPy's numbers and arrays, and tensors, all have `tolist`.
-    spec = json.dumps(fields, allow_nan=False, default=lambda value: value.tolist())
+    spec = _dumps(fields)
     checks[kind](spec)
     return spec
 
@@ -98,17 +102,36 @@ class Rope(Setting):
         Args:
             config: A transformers config, or the dict of a `config.json`.
             layer_type: Such as `sliding_attention`, where a model's layers differ.
-            seq_len: The sequence's length, for the `dynamic` and `longrope` scalings.
+            seq_len: The most tokens in a sequence, which `dynamic` and `longrope` scaling need.
             mode: The pairing, for an unknown family or for permuted weights.
         """
-        if not isinstance(config, Mapping) and not hasattr(config, "to_dict"):
-            raise TypeError(f"`config` is a {type(config).__name__}, not a config or a dict")
-        fields = dict(config) if isinstance(config, Mapping) else config.to_dict()
-        text = json.dumps(fields, default=str)
-        source = {"json": text, "layer_type": layer_type, "seq_len": seq_len, "mode": mode}
+        source = {"json": _json_of(config), "seq_len": seq_len, "mode": mode}
+        return cls._from_source({**source, "layer_type": layer_type})
+
+    @classmethod
+    def for_layers(
+        cls, config: Any, layers: int, *, seq_len: int | None = None, mode: Mode | None = None
+    ) -> list[Self | None]:
+        """`from_config` for each of a model's first `layers`, with `None` where one has no RoPE."""
+        source = {"json": _json_of(config), "seq_len": seq_len, "mode": mode}
+        sources = [{**source, "layer": layer} for layer in range(layers)]
+        return [
+            None if _native.lacks_rope(_dumps({"config": each})) else cls._from_source(each)
+            for each in sources
+        ]
+
+    @classmethod
+    def _from_source(cls, source: dict[str, Any]) -> Self:
         rope = cls.__new__(cls)
         rope.spec = _spec("Rope", {"config": source})
         return rope
+
+
+def _json_of(config: Any) -> str:
+    if not isinstance(config, Mapping) and not hasattr(config, "to_dict"):
+        raise TypeError(f"`config` is a {type(config).__name__}, not a config or a dict")
+    fields = dict(config) if isinstance(config, Mapping) else config.to_dict()
+    return json.dumps(fields, default=str)
 
 
 class Format(Setting):
