@@ -52,7 +52,7 @@ pub struct Attend<'t, 'm> {
     /// The first entry that is seen: `[B]` or `[B, T]`.
     pub starts: Option<&'t Tensor<'m>>,
     /// Floats, `[B, T, Hq, N]`, that are added to the scores. −∞ hides an entry. Each axis but the
-    /// last may have size 1.
+    /// last may have size 1. Unless it is one row, it has as many axes as `q`.
     pub mask: Option<&'t Tensor<'m>>,
     /// Floats, `[Hq]`: each head's score of an entry that has no value.
     pub sinks: Option<&'t Tensor<'m>>,
@@ -225,7 +225,8 @@ impl<'m> Validate<'m> for Attend<'_, 'm> {
         let sinks = optional(Role::Sinks, self.sinks, Accepts::Floats, &[heads])?;
         let starts = self.starts.map(|starts| memory.add_starts(starts, batches, tokens));
         let starts = starts.transpose()?;
-        let mask = self.mask.map(|mask| memory.add_mask(mask, [batches, tokens, heads, entries]));
+        let scores = [batches, tokens, heads, entries];
+        let mask = self.mask.map(|mask| memory.add_mask(mask, scores, self.q.shape().len()));
         let op = Attention {
             q,
             k,
@@ -277,8 +278,17 @@ impl<'t, 'm> Memory<'t, 'm> {
         }
     }
 
-    fn add_mask(&mut self, tensor: &'t Tensor<'m>, shape: [u64; 4]) -> Result<Operand> {
+    fn add_mask(
+        &mut self,
+        tensor: &'t Tensor<'m>,
+        shape: [u64; 4],
+        query_axes: usize,
+    ) -> Result<Operand> {
         let view = self.add(Role::Mask, tensor, Accepts::Floats)?;
+        // The tokens of `[T, N]` would be taken for heads where there are as many.
+        if tensor.shape().len() < query_axes && view.shape[..3] != [1; 3] {
+            return Err(self.wrong_shape(Role::Mask, format!("have {query_axes} axes, like `q`")));
+        }
         let fits =
             |axis: usize| view.shape[axis] == shape[axis] || axis < 3 && view.shape[axis] == 1;
         if !(0..4).all(fits) {

@@ -31,6 +31,7 @@ const PAGED: &[Spoiler] = &[
     ("shape/lengths-for-other-sequences", |c| c.resize("lengths", &[3])),
     ("shape/starts-for-other-tokens", |c| c.resize("starts", &[2, 2])),
     ("shape/short-mask", |c| c.resize("mask", &[1, 1, 4, 31])),
+    ("shape/mask-without-heads", |c| c.resize("mask", &[4, 32])),
     ("shape/sinks-for-kv-heads", |c| c.resize("sinks", &[2])),
     ("shape/values-in-other-pages", |c| c.resize("v_cache", &[10, 8, 2, 32])),
     ("parameter/zero-window", |c| c.numbers().window = Some(0)),
