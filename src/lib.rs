@@ -60,11 +60,11 @@ pub use device::{
 pub use error::{Error, ErrorCode, LayoutError, Result};
 pub use format::{DType, Element, Quantiser};
 pub use op::{
-    AppendKv, ApplyRope, Attend, Cpy, MAX_ATTENTION_HEAD_SIZE, MAX_HEAD_SIZE, MoveKv, Operation,
-    PositionScale, ReadKv, RopeSetRows, Set, SetRows, Shift, Stages,
+    AppendKv, ApplyRope, Attend, Cpy, MAX_ATTENTION_HEAD_SIZE, MoveKv, Operation, PositionScale,
+    ReadKv, RopeSetRows, Set, SetRows, Shift, Stages,
 };
 pub use rope::{ConfigAdvice, ConfigError, HfConfig, Rope, RopeMode, RopeTable};
-pub use tensor::{Buffer, Layout, Tensor};
+pub use tensor::{Buffer, Layout, MAX_HEAD_SIZE, Tensor};
 #[cfg(feature = "bench")]
 #[doc(hidden)]
 pub use tools::bench;

@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use super::Preset;
 use crate::error::{Error, Result, parse_name};
-use crate::{DType, Layout, Quantiser, Tensor};
+use crate::format::{DType, Quantiser};
+use crate::tensor::{Layout, Tensor};
 
 /// How keys or values are stored: a dtype or a [`Preset`], its scale and its transform.
 ///

@@ -3,8 +3,10 @@
 use arrayvec::ArrayVec;
 
 use super::{Cache, Format, Formats, Preset};
+use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::{Buffer, DType, Device, Layout, Tensor};
+use crate::format::DType;
+use crate::tensor::{Buffer, Layout, Tensor};
 
 /// The codes and the scales of the keys and of the values.
 const MOST_PLANES: usize = 4;

@@ -13,8 +13,11 @@ pub use layout::CacheLayout;
 pub use moves::Moves;
 pub use preset::Preset;
 
+use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::{AppendKv, Attend, Device, ReadKv, RopeTable, Shift, Tensor};
+use crate::op::{AppendKv, Attend, ReadKv, Shift};
+use crate::rope::RopeTable;
+use crate::tensor::Tensor;
 
 /// One layer's keys and values, with their formats, scales and paging. Clones share the memory.
 ///

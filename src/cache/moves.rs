@@ -1,8 +1,10 @@
 //! Moving a cache's keys and values together.
 
 use super::{Cache, Formats};
+use crate::device::{Device, Stream};
 use crate::error::{Error, Result};
-use crate::{Device, MoveKv, Stream, Tensor};
+use crate::op::MoveKv;
+use crate::tensor::Tensor;
 
 /// The [`MoveKv`] of a cache's keys, and that of its values.
 #[derive(Clone, Copy, Debug)]

@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use super::Cache;
 use crate::error::{Error, Result, parse_name};
-use crate::{DType, Layout, MAX_HEAD_SIZE, Quantiser, Tensor};
+use crate::format::{DType, Quantiser};
+use crate::tensor::{Layout, MAX_HEAD_SIZE, Tensor};
 
 /// The elements of DeepSeek's entries that are rotated, and stay in bf16.
 const ROTARY: u64 = 64;

@@ -5,7 +5,8 @@ use std::fmt;
 use super::Device;
 use crate::error::{Error, Result};
 use crate::op::{Call, Memory, Op, Role, Validate};
-use crate::{RopeTable, Tensor};
+use crate::rope::RopeTable;
+use crate::tensor::Tensor;
 
 /// An operation that [`Device::check`] has accepted.
 ///

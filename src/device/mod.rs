@@ -23,9 +23,10 @@ use crate::backend::cpu::Cpu;
 use crate::backend::reference::Reference;
 use crate::backend::{Engine, StreamId, host};
 use crate::error::{Error, Result};
-use crate::op::Call;
-use crate::tensor::Storage;
-use crate::{Buffer, DType, Element, Layout, Operation, Rope, RopeTable, Tensor};
+use crate::format::{DType, Element};
+use crate::op::{Call, Operation};
+use crate::rope::{Rope, RopeTable};
+use crate::tensor::{Buffer, Layout, Storage, Tensor};
 
 /// One GPU or CPU under one back end, with its memory, its kernels and its row fault.
 ///

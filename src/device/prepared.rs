@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use super::scratch::with_operand;
 use super::{Checked, Device, Fallback, Stream, require_memory};
-use crate::Operation;
 use crate::backend::{Launches, Program, StreamId};
 use crate::error::{Error, Result};
-use crate::op::{Call, Op, Signature};
+use crate::op::{Call, Op, Operation, Signature};
 
 /// The compiled kernels for one kind of operation, from [`Device::prepare`].
 ///

@@ -8,9 +8,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use super::Device;
 use crate::backend::{StreamId, Timeline};
 use crate::error::Result;
+use crate::format::DType;
 use crate::op::{Call, Op, Role, STAGING_BYTES};
-use crate::tensor::Storage;
-use crate::{Buffer, DType, Layout, Tensor};
+use crate::tensor::{Buffer, Layout, Storage, Tensor};
 
 /// Areas live as long as their device, since work on a lent stream can be in flight at any time.
 #[derive(Default)]

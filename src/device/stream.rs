@@ -1,9 +1,9 @@
 //! Where a launch goes.
 
 use super::{Device, require_memory};
-use crate::Operation;
 use crate::backend::StreamId;
 use crate::error::{Error, Result};
+use crate::op::Operation;
 
 /// One in-order stream or queue of a [`Device`]: [its own](Device::stream), or one of the caller's,
 /// from `cuda::borrow_stream` or `sycl::borrow_queue`.

@@ -5,7 +5,9 @@ use std::borrow::Cow;
 use crate::backend::reference;
 use crate::error::{Error, Result};
 use crate::format::codec;
-use crate::{Buffer, Cpy, DType, Element, Tensor};
+use crate::format::{DType, Element};
+use crate::op::Cpy;
+use crate::tensor::{Buffer, Tensor};
 
 /// Reading this many bytes of gaps costs less than the kernel that would leave them out.
 const CHEAP_GAPS: u64 = 1 << 20;

@@ -4,7 +4,9 @@ mod code;
 
 pub use code::ErrorCode;
 
-use crate::{Backend, ConfigError, DType};
+use crate::device::Backend;
+use crate::format::DType;
+use crate::rope::ConfigError;
 
 /// The result of any call into this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

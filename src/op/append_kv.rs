@@ -4,8 +4,10 @@ use super::check::{Accepts, together};
 use super::heads::check_head_size;
 use super::setters::setters;
 use super::{Call, Heads, Lane, Memory, Op, Operand, Role, Stages, Validate};
+use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::{Device, RopeTable, Tensor};
+use crate::rope::RopeTable;
+use crate::tensor::Tensor;
 
 /// Rotates Q and K, and stores K and V in their caches, in one launch.
 ///

@@ -3,8 +3,10 @@
 use super::check::Accepts;
 use super::setters::setters;
 use super::{Addressing, Call, Memory, Op, Operand, Role, Validate};
+use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::{DType, Device, Tensor};
+use crate::format::DType;
+use crate::tensor::Tensor;
 
 /// The most elements that a head of [`Attend`] can have.
 pub const MAX_ATTENTION_HEAD_SIZE: u64 = 2048;

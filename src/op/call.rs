@@ -3,8 +3,8 @@
 use arrayvec::ArrayVec;
 
 use super::{Attention, NormStyle, Operand, PositionScale, Role};
-use crate::rope::Pairing;
-use crate::{Buffer, RopeTable, Tensor};
+use crate::rope::{Pairing, RopeTable};
+use crate::tensor::{Buffer, Tensor};
 
 /// What every back end is handed. It holds no heap memory.
 pub(crate) struct Call<'t, 'm> {

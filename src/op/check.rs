@@ -4,9 +4,11 @@ use arrayvec::ArrayVec;
 
 use super::heads::check_head_size;
 use super::{Call, Memory, Op, Operand, Role};
+use crate::device::Device;
 use crate::error::{Error, Result};
+use crate::format::DType;
 use crate::tensor::overlap::{overlap, self_overlap};
-use crate::{DType, Device, Layout, Tensor};
+use crate::tensor::{Layout, Tensor};
 
 /// A set of dtypes that an operand may have.
 #[derive(Clone, Copy)]

@@ -3,8 +3,10 @@
 use super::check::{Accepts, check_no_self_overlap, is_same_view};
 use super::setters::setters;
 use super::{Addressing, Call, Heads, Lane, Memory, Op, Operand, Role, Stages, Validate};
+use crate::device::Device;
 use crate::error::{Error, LayoutError, Result};
-use crate::{DType, Device, Layout, Tensor};
+use crate::format::DType;
+use crate::tensor::{Layout, Tensor};
 
 /// Copies and converts: element `n` of `src`, in row-major order, becomes element `n` of `dst`.
 #[derive(Clone, Copy, Debug)]

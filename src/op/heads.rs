@@ -3,10 +3,8 @@
 use super::check::Accepts;
 use super::{Addressing, CosSin, Heads, Memory, Operand, Role, Rotation};
 use crate::error::{Error, Result};
-use crate::{RopeMode, RopeTable, Tensor};
-
-/// The most elements that a head can have that is normed or rotated, or has groups or runs.
-pub const MAX_HEAD_SIZE: u64 = 16_384;
+use crate::rope::{RopeMode, RopeTable};
+use crate::tensor::{MAX_HEAD_SIZE, Tensor};
 
 impl<'t, 'm> Memory<'t, 'm> {
     /// Takes a tensor whose last three axes are tokens or slots, heads, and a head's elements.

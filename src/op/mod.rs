@@ -23,7 +23,6 @@ pub(crate) use attend::Attention;
 pub use attend::{Attend, MAX_ATTENTION_HEAD_SIZE};
 pub(crate) use call::{Call, CosSin, Heads, Lane, Memory, Move, Op, Rotation};
 pub use copy::{Cpy, Set, SetRows};
-pub use heads::MAX_HEAD_SIZE;
 pub use move_kv::MoveKv;
 pub(crate) use operand::{Addressing, Operand, Rows, Scale};
 pub(crate) use passes::STAGING_BYTES;
@@ -35,7 +34,7 @@ pub(crate) use signature::Signature;
 pub(crate) use stages::{NormStyle, StageFlags};
 pub use stages::{PositionScale, Stages};
 
-use crate::Device;
+use crate::device::Device;
 use crate::error::Result;
 
 /// Something that a [`Device`] can run. `'m` is how long its operands' memory is lent.

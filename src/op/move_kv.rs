@@ -3,8 +3,9 @@
 use super::check::{Accepts, is_same_view};
 use super::setters::setters;
 use super::{Call, Memory, Move, Op, Operand, Role, Validate};
+use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::{Device, Tensor};
+use crate::tensor::Tensor;
 
 /// Copies slots or whole pages from `src` to `dst`, bits unchanged. The result is that of
 /// `dst[to] = src[from]`: every read comes before every write.

@@ -2,7 +2,8 @@
 //! they are multiplied by, and how a token finds its row.
 
 use super::Role;
-use crate::{DType, Layout, Quantiser, Tensor};
+use crate::format::{DType, Quantiser};
+use crate::tensor::{Layout, Tensor};
 
 /// A tensor as an operation sees it, with exactly four axes.
 #[derive(Clone, Copy, Debug, PartialEq)]

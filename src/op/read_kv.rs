@@ -3,8 +3,10 @@
 use super::check::{Accepts, together};
 use super::setters::setters;
 use super::{Call, Heads, Lane, Memory, Op, Operand, Role, Rotation, Validate};
+use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::{Device, RopeTable, Tensor};
+use crate::rope::RopeTable;
+use crate::tensor::Tensor;
 
 /// Gathers K and V from their caches, decodes them, undoes their Hadamard transform and rotates K,
 /// in one launch.

@@ -3,8 +3,10 @@
 use super::check::Accepts;
 use super::setters::setters;
 use super::{Addressing, Call, Heads, Lane, Memory, Op, Role, Stages, Validate};
+use crate::device::Device;
 use crate::error::Result;
-use crate::{Device, RopeTable, Tensor};
+use crate::rope::RopeTable;
+use crate::tensor::Tensor;
 
 /// Rotates every head by its token's position.
 #[derive(Clone, Copy, Debug)]

@@ -3,8 +3,10 @@
 use super::check::Accepts;
 use super::setters::setters;
 use super::{Addressing, Call, Heads, Lane, Memory, Op, Operand, Role, Rotation, Validate};
+use crate::device::Device;
 use crate::error::Result;
-use crate::{Device, RopeTable, Tensor};
+use crate::rope::RopeTable;
+use crate::tensor::Tensor;
 
 /// Moves cached keys to other positions, in place.
 ///

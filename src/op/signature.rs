@@ -2,7 +2,8 @@
 
 use super::{Addressing, Call, Move, Op, Operand, Role, StageFlags};
 use crate::error::{Error, Result};
-use crate::{DType, Quantiser, Tensor};
+use crate::format::{DType, Quantiser};
+use crate::tensor::Tensor;
 
 /// Calls with one signature can run on the same compiled kernels. They may differ in sizes,
 /// offsets, strides, buffers, eps, `Rope` table, and scales unless that changes whether bits are

@@ -4,8 +4,8 @@ use super::check::Accepts;
 use super::heads::check_head_size;
 use super::setters::setters;
 use super::{Lane, Memory, Operand, Role};
-use crate::Tensor;
 use crate::error::{Error, Result};
+use crate::tensor::Tensor;
 
 const MAX_HADAMARD: u32 = 1024;
 

@@ -64,7 +64,8 @@ impl Formula {
         }
         // A context of 0 puts both edges at −∞, so the ramp is a step after the first pair.
         let context = self.orig_ctx.unwrap_or(0) as f64;
-        let edge = |turns: f64| dims * (context / (TAU * turns)).ln() / (2.0 * self.base.ln());
+        let edge =
+            |revolutions: f64| dims * (context / (TAU * revolutions)).ln() / (2.0 * self.base.ln());
         let (low, high) = (edge(self.beta_fast), edge(self.beta_slow));
         let (low, high) = if self.truncate { (low.floor(), high.ceil()) } else { (low, high) };
         let (low, high) = (low.max(0.0), high.min(dims - 1.0));

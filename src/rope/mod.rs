@@ -12,11 +12,11 @@ pub use hf::{ConfigAdvice, ConfigError, HfConfig};
 pub(crate) use table::Pairing;
 pub use table::RopeTable;
 
-use crate::MAX_HEAD_SIZE;
 use crate::error::{Error, Result, parse_name};
+use crate::tensor::MAX_HEAD_SIZE;
 use formula::Formula;
 
-/// Which elements of a head form a pair, and which position turns it.
+/// Which elements of a head form a pair, and which position rotates it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum RopeMode {
@@ -26,7 +26,7 @@ pub enum RopeMode {
     Neox,
     /// `Neox` pairs in consecutive sections, each with its own position axis (Qwen2-VL).
     Mrope,
-    /// `Neox` pairs that take turns on the position axes (Qwen3-VL).
+    /// `Neox` pairs that alternate between the position axes (Qwen3-VL).
     Imrope,
     /// `Mrope` over the whole head, whose frequencies restart in each section. `dims` is half the
     /// head.
@@ -125,7 +125,7 @@ impl Rope {
         Self { axes: Some(axes.into()), ..self }
     }
 
-    /// Turns the other way, like ggml's `ROPE_BACK`.
+    /// Rotates the other way, like ggml's `ROPE_BACK`.
     pub fn inverse(self, inverse: bool) -> Self {
         Self { inverse, ..self }
     }
@@ -161,13 +161,13 @@ impl Rope {
         self
     }
 
-    /// Sets the turns per context above which YaRN keeps a frequency. The default is 32.
+    /// Sets the revolutions per context above which YaRN keeps a frequency. The default is 32.
     pub fn beta_fast(mut self, beta_fast: f64) -> Self {
         self.formula.beta_fast = beta_fast;
         self
     }
 
-    /// Sets the turns per context below which YaRN interpolates fully. The default is 1.
+    /// Sets the revolutions per context below which YaRN interpolates fully. The default is 1.
     pub fn beta_slow(mut self, beta_slow: f64) -> Self {
         self.formula.beta_slow = beta_slow;
         self
@@ -265,7 +265,7 @@ impl Rope {
         }
     }
 
-    /// The position axis that turns `pair`.
+    /// The position axis that rotates `pair`.
     fn axis(&self, pair: u32) -> u8 {
         match self.mode {
             RopeMode::Normal | RopeMode::Neox => {
@@ -273,9 +273,9 @@ impl Rope {
             }
             RopeMode::Mrope | RopeMode::Vision => self.section(pair).0,
             RopeMode::Imrope => {
-                let turn = self.place_in_sections(pair);
-                let axis = (turn % 3) as u8;
-                if turn < 3 * u64::from(self.sections[usize::from(axis)]) { axis } else { 3 }
+                let place = self.place_in_sections(pair);
+                let axis = (place % 3) as u8;
+                if place < 3 * u64::from(self.sections[usize::from(axis)]) { axis } else { 3 }
             }
         }
     }

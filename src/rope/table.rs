@@ -1,17 +1,18 @@
 //! The one table that every RoPE variant becomes.
 //!
-//! Each pair has a 64-bit *step*: its frequency in turns per position, modulo 1, as a binary
-//! fraction. The wrapping integer product of step and position is the phase, with no error that
-//! grows with the position, and its top 32 bits, read as signed, are an angle in [−π, π). The two
-//! lowest bits are not part of the fraction: they hold the pair's position axis.
+//! Each pair has a 64-bit *step*: its frequency in revolutions per position, modulo 1, as a
+//! binary fraction. The wrapping integer product of step and position is the phase, with no error
+//! that grows with the position, and its top 32 bits, read as signed, are an angle in [−π, π). The
+//! two lowest bits are not part of the fraction: they hold the pair's position axis.
 
 use std::f64::consts::TAU;
 use std::fmt;
 use std::sync::Arc;
 
 use super::{Rope, RopeMode};
+use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::{Buffer, Device};
+use crate::tensor::Buffer;
 
 /// A [`Rope`] on a device: eight bytes a pair, whatever the context length. Clones share it.
 #[derive(Clone)]
@@ -91,8 +92,8 @@ fn step(frequency: f64) -> u64 {
     /// What rounding 2π to an f64 loses.
     const TAU_REST: f64 = 2.449_293_598_294_706_4e-16;
     // One f64 has too few bits to be multiplied by 2³¹, so the quotient is kept in two.
-    let turns = frequency / TAU;
-    let rest = ((-turns).mul_add(TAU, frequency) - turns * TAU_REST) / TAU;
+    let revolutions = frequency / TAU;
+    let rest = ((-revolutions).mul_add(TAU, frequency) - revolutions * TAU_REST) / TAU;
     let fixed = |part: f64| (part.fract() * 2_f64.powi(62)).round() as i64;
-    ((fixed(turns) + fixed(rest)) as u64) << 2
+    ((fixed(revolutions) + fixed(rest)) as u64) << 2
 }

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::Device;
 use crate::backend::Shared;
 use crate::backend::host::HostBytes;
+use crate::device::Device;
 use crate::error::{Error, LayoutError, Result};
 
 /// Bytes on a [`Device`]. Clones share the memory.

@@ -1,7 +1,7 @@
 //! Where a tensor's elements lie in its buffer.
 
-use crate::DType;
 use crate::error::{Error, LayoutError, Result};
+use crate::format::DType;
 
 pub(crate) const MAX_RANK: usize = 4;
 

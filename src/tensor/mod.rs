@@ -12,8 +12,11 @@ pub(crate) use buffer::{Storage, zeroed_vec};
 pub use layout::Layout;
 use scales::{Change, Scaling};
 
-use crate::DType;
 use crate::error::{LayoutError, Result};
+use crate::format::DType;
+
+/// The most elements that a head can have that is normed or rotated, or has groups or runs.
+pub const MAX_HEAD_SIZE: u64 = 16_384;
 
 /// A view: a [`Layout`] that lies inside a [`Buffer`].
 ///

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::Tensor;
 use crate::error::{Error, LayoutError, Result};
-use crate::{DType, Layout, Quantiser};
+use crate::format::{DType, Quantiser};
+use crate::tensor::Layout;
 
 /// What a group's size is a multiple of, unless it is a whole head.
 const LEAST_GROUP: u64 = 16;

@@ -88,9 +88,9 @@ fn stages_neither_replace_nor_repeat_the_transform() -> Result<()> {
     device.run(&cache.read_slots(&slots, &out, None)?)?;
     assert_near(&out, &[1.0; 128], 1e-5, "a normed key")?;
 
-    let mixed = Stages::new().hadamard(64);
-    let queries = append.queries(&out, &out).query_stages(mixed);
-    for call in [append.key_stages(mixed), queries, append.keys_out(&out)] {
+    let transformed = Stages::new().hadamard(64);
+    let queries = append.queries(&out, &out).query_stages(transformed);
+    for call in [append.key_stages(transformed), queries, append.keys_out(&out)] {
         assert!(device.run(&call).unwrap_err().to_string().contains("can't both be given"));
     }
     Ok(())
@@ -101,10 +101,10 @@ fn a_refused_move_leaves_the_keys_alone() -> Result<()> {
     let device = Device::cpu();
     let (cache, _) = filled(&device, CacheLayout::new(DType::F32, SHAPE))?;
     let slots = device.tensor(&[0], &[1])?;
-    let mixed = Cache::zeros(&device, Format::new(DType::F32).hadamard(64), SHAPE)?;
+    let transformed = Cache::zeros(&device, Format::new(DType::F32).hadamard(64), SHAPE)?;
     let halves = Cache::zeros(&device, (DType::F32, DType::F16), SHAPE)?;
     let keys_alone = CacheLayout::new(DType::F32, SHAPE).value_size(0).zeros(&device)?;
-    for dst in [mixed, halves, keys_alone] {
+    for dst in [transformed, halves, keys_alone] {
         assert!(cache.move_slots_to(&slots, &dst, &slots).and_then(|moves| moves.run()).is_err());
         assert!(dst.k.to_vec::<f32>()?.iter().all(|&value| value == 0.0));
     }

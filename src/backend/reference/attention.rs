@@ -91,7 +91,7 @@ impl Operands<'_> {
             (head, self.q.values([batch, token, head, 0], op.q.shape[3]), softmax)
         }));
         for entry in self.seen(batch, token) {
-            let read = |cache, mixed| self.read(cache, mixed, [batch, entry], kv_head);
+            let read = |cache, transform| self.read(cache, transform, [batch, entry], kv_head);
             let pair = read(&self.k, op.key_hadamard).zip(read(&self.v, op.value_hadamard));
             let Some((key, value)) = pair else { continue };
             for (head, q, softmax) in &mut queries {
@@ -129,7 +129,7 @@ impl Operands<'_> {
     fn read(
         &self,
         cache: &Side<'_>,
-        mixed: Option<u32>,
+        transform: Option<u32>,
         [batch, entry]: [u64; 2],
         head: u64,
     ) -> Option<Vec<f64>> {
@@ -140,7 +140,7 @@ impl Operands<'_> {
         let at = [outer, inner, head, 0];
         let values = cache.decode(at, &cache.codes.read(at, view.shape[3]));
         let mut values = Vec::from_iter(values.into_iter().map(f64::from));
-        if let Some(n) = mixed {
+        if let Some(n) = transform {
             hadamard(&mut values, n as usize);
         }
         Some(values)

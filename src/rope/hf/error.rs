@@ -1,6 +1,6 @@
 //! Why a `config.json` gives no rotation.
 
-use crate::RopeMode;
+use crate::rope::RopeMode;
 
 /// Why a `config.json` gives no [`Rope`](crate::Rope).
 ///

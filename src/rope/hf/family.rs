@@ -71,11 +71,11 @@ type Names = BTreeMap<String, Vec<String>>;
 pub(super) enum Axes {
     /// Time's pairs, then height's, then width's.
     Sections,
-    /// The three take turns while their sections last, and time has the rest.
+    /// The three alternate while their sections last, and time has the rest.
     Interleaved,
-    /// Height and width take turns, and time has the last section.
+    /// Height and width alternate, and time has the last section.
     TimeLast,
-    /// There are no sections, and only two axes, which take turns.
+    /// There are no sections, and only two axes, which alternate.
     Grid,
 }
 

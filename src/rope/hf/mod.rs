@@ -26,7 +26,7 @@ use self::model::{Model, Place};
 use self::pairing::Pairing;
 use self::parameters::Parameters;
 use self::scaling::Spectrum;
-use crate::{Rope, RopeMode};
+use crate::rope::{Rope, RopeMode};
 
 type Result<T> = std::result::Result<T, ConfigError>;
 

@@ -1,10 +1,11 @@
-//! Which elements form a pair, and which axis of the position turns it.
+//! Which elements form a pair, and which axis of the position rotates it.
 
 use super::family::Axes;
 use super::field::Field;
 use super::parameters::Parameters;
 use super::{ConfigError, Result};
-use crate::{MAX_HEAD_SIZE, Rope, RopeMode};
+use crate::rope::{Rope, RopeMode};
+use crate::tensor::MAX_HEAD_SIZE;
 
 #[derive(Clone, Copy)]
 pub(super) struct Pairing {
@@ -34,7 +35,7 @@ impl Pairing {
         let sections = section_field(parameters);
         match family.axes {
             _ if family.splits_pairs => {
-                let reason = "names a family that turns a pair's two elements by different axes";
+                let reason = "names a family that rotates a pair's two elements by different axes";
                 return ask(model_type, reason, Some(plain));
             }
             axes @ Some(Axes::Grid) => return Ok(Self { mode: plain, axes }),

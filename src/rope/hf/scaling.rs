@@ -128,7 +128,7 @@ fn doubling(parameters: &Parameters, seq_len: f64) -> Result<Spectrum> {
     stretched(parameters, 2.0 * contexts.log2().ceil().exp2() - 1.0)
 }
 
-/// Raises the base so that the slowest pair turns `stretch` times slower.
+/// Raises the base so that the slowest pair rotates `stretch` times slower.
 fn stretched(parameters: &Parameters, stretch: f64) -> Result<Spectrum> {
     let dims = rotary_dims(parameters, true)?;
     let growth = stretch.powf(dims as f64 / (dims as f64 - 2.0));
@@ -147,9 +147,9 @@ fn yarn(parameters: &Parameters) -> Result<Spectrum> {
     }
     let dims = rotary_dims(parameters, true)?;
 
-    // The pair that makes this many turns over the original context.
+    // The pair that makes this many revolutions over the original context.
     let pair_turning =
-        |turns: f64| dims as f64 * (original / (turns * TAU)).ln() / (2.0 * base.ln());
+        |revolutions: f64| dims as f64 * (original / (revolutions * TAU)).ln() / (2.0 * base.ln());
     let mut low = pair_turning(parameters.get("beta_fast").nonzero()?.unwrap_or(32.0));
     let mut high = pair_turning(parameters.get("beta_slow").nonzero()?.unwrap_or(1.0));
     if parameters.get("truncate").optional(Field::flag)?.unwrap_or(true) {
@@ -199,24 +199,24 @@ fn longrope(parameters: &Parameters, seq_len: f64) -> Result<Spectrum> {
     Ok(Spectrum { magnitude, ..spectrum.map(|pair, frequency| frequency / divisors[pair]) })
 }
 
-/// Like yarn, with a ramp over the number of turns in the original context.
+/// Like yarn, with a ramp over the number of revolutions in the original context.
 fn llama3(parameters: &Parameters) -> Result<Spectrum> {
     let factor = parameters.get("factor").positive()?;
     let low = parameters.get("low_freq_factor").positive()?;
     let high = parameters.get("high_freq_factor").positive()?;
     let original = parameters.original_context()?;
     Ok(unscaled(parameters)?.map(|_, frequency| {
-        let turns = original * frequency / TAU;
-        let kept = match turns {
-            _ if turns < low => 0.0,
-            _ if turns > high => 1.0,
-            _ => (turns - low) / (high - low),
+        let revolutions = original * frequency / TAU;
+        let kept = match revolutions {
+            _ if revolutions < low => 0.0,
+            _ if revolutions > high => 1.0,
+            _ => (revolutions - low) / (high - low),
         };
         frequency * (kept + (1.0 - kept) / factor)
     }))
 }
 
-/// The whole head is paired, and only the fastest pairs turn.
+/// The whole head is paired, and only the fastest pairs rotate.
 fn proportional(parameters: &Parameters) -> Result<Spectrum> {
     let factor = parameters.get("factor").optional(Field::positive)?.unwrap_or(1.0);
     let fraction = parameters.fraction().optional(Field::fraction)?.unwrap_or(1.0);

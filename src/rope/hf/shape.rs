@@ -3,7 +3,7 @@
 use super::field::Field;
 use super::model::Model;
 use super::{ConfigError, Result};
-use crate::MAX_HEAD_SIZE;
+use crate::tensor::MAX_HEAD_SIZE;
 
 impl Model<'_> {
     /// A size that every whole file states. Only a nested model is saved without its defaults.

@@ -164,7 +164,7 @@ impl Case {
     }
 
     fn check_parameters(&self) -> Result<(), String> {
-        let (op, [normed, mixed]) = (self.op, lanes(self.op));
+        let (op, [normed, transformed]) = (self.op, lanes(self.op));
         for lane in self.norm_eps.keys() {
             require(normed.contains(&&**lane), || format!("{op} has no norm on `{lane}`"))?;
         }
@@ -180,7 +180,9 @@ impl Case {
             "`query_prefix`, `allow_fewer_rows` and `reserved_slot` go only with append_kv".into()
         })?;
         for lane in self.hadamard.keys() {
-            require(mixed.contains(&&**lane), || format!("{op} has no Hadamard on `{lane}`"))?;
+            require(transformed.contains(&&**lane), || {
+                format!("{op} has no Hadamard on `{lane}`")
+            })?;
         }
         require(self.attention.is_none() || op == OpName::Attend, || {
             "`attention` goes only with attend".into()

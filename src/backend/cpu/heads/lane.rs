@@ -160,13 +160,13 @@ impl<'a> Lane<'a> {
             kernels.norm(values, &scratch, size, Norm { eps, style, weight, bias });
             scratch.input()
         };
-        let mix = |values: &Input<'_>, n: u32| {
+        let hadamard = |values: &Input<'_>, n: u32| {
             kernels.hadamard(values, &scratch, size, n as usize);
             scratch.input()
         };
         let mut values = src.read(kernels, &scratch, size);
         if let Some(n) = self.src_hadamard {
-            values = mix(&values, n);
+            values = hadamard(&values, n);
         }
         if let Some(early) = self.norm.filter(|(_, style)| !style.after_rope) {
             values = norm(&values, early);
@@ -188,7 +188,7 @@ impl<'a> Lane<'a> {
             values = scratch.input();
         }
         if let Some(n) = self.hadamard {
-            values = mix(&values, n);
+            values = hadamard(&values, n);
         }
         values
     }

@@ -69,7 +69,7 @@ impl ReadLane {
         Self { schemes: [cache.into(), out.into()], ..self }
     }
 
-    pub fn mixed(self, n: u32) -> Self {
+    pub fn transformed(self, n: u32) -> Self {
         Self { hadamard: Some(n), ..self }
     }
 }

@@ -114,15 +114,15 @@ fn frequency(rope: &RopeSpec, dims: f64, i: usize, exponent: f64) -> f64 {
         return given[i];
     }
     let base = rope.base.unwrap_or(1.0);
-    let mut mix = rope.ext_factor.unwrap_or(0.0);
+    let mut extrapolated = rope.ext_factor.unwrap_or(0.0);
     if let Some(context) = rope.orig_ctx {
         let edge = |beta: f64| dims * (context as f64 / (2.0 * PI * beta)).log(base) / 2.0;
         let down = |x: f64| if rope.truncate == Some(false) { x } else { x.floor() };
         let low = down(edge(rope.beta_fast.unwrap_or(32.0))).max(0.0);
         let high = (-down(-edge(rope.beta_slow.unwrap_or(1.0)))).min(dims - 1.0);
-        mix *= 1.0 - ((i as f64 - low) / (high - low).max(0.001)).clamp(0.0, 1.0);
+        extrapolated *= 1.0 - ((i as f64 - low) / (high - low).max(0.001)).clamp(0.0, 1.0);
     }
     let factor = rope.freq_factors.as_ref().map_or(1.0, |factors| factors[i]);
     base.powf(-2.0 * exponent / dims) / factor
-        * (rope.freq_scale.unwrap_or(1.0) * (1.0 - mix) + mix)
+        * (rope.freq_scale.unwrap_or(1.0) * (1.0 - extrapolated) + extrapolated)
 }

@@ -83,7 +83,7 @@ impl Stages {
     /// Takes a head of `token` through every stage.
     pub fn apply(&mut self, token: usize, mut head: Vec<Noisy>) -> Vec<Noisy> {
         if let Some(n) = self.src_hadamard {
-            head.chunks_mut(n).for_each(mix);
+            head.chunks_mut(n).for_each(hadamard);
         }
         if let Some(norm) = self.norm.as_ref().filter(|norm| !norm.is_after_rope) {
             norm.apply(&mut head);
@@ -105,7 +105,7 @@ impl Stages {
             scale_by_position(&mut head, scale, positions.at(0, token));
         }
         if let Some(n) = self.hadamard {
-            head.chunks_mut(n).for_each(mix);
+            head.chunks_mut(n).for_each(hadamard);
         }
         head
     }
@@ -157,7 +157,7 @@ fn scale_by_position(head: &mut [Noisy], scale: &PositionScale, position: i32) {
     }
 }
 
-fn mix(run: &mut [Noisy]) {
+fn hadamard(run: &mut [Noisy]) {
     /// Sylvester's construction: `H(2n) = [[H(n), H(n)], [H(n), −H(n)]]`.
     fn transform(run: &mut [Noisy]) {
         let (low, high) = run.split_at_mut(run.len() / 2);

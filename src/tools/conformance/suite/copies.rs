@@ -116,12 +116,16 @@ fn hadamard(suite: &mut Suite) {
         let odd = Cpy::new(nth(&FLOATS, n + 1), F32, &[3, 3 * width]);
         suite.add("hadamard", Cpy { hadamard, src: Ragged, dst: Spaced, ..odd });
     }
-    let mixed = |from, to, shape: &[u64]| Cpy { hadamard: Some(64), ..Cpy::new(from, to, shape) };
-    suite.add("hadamard", Cpy { in_place: true, ..mixed(F16, F16, &[9, 8, 128]) });
-    suite.add("hadamard", Cpy { in_place: true, src: Shifted, ..mixed(Q8_0, Q8_0, &[3, 192]) });
-    suite.add("hadamard", Cpy { values: Values::Hostile, ..mixed(F32, F32, &[16, 128]) });
-    suite.add("hadamard", mixed(Q4_0, F32, &[7, 2, 64]));
-    suite.add("hadamard", mixed(F32, F32, &[2, 64 * 523]));
+    let transformed =
+        |from, to, shape: &[u64]| Cpy { hadamard: Some(64), ..Cpy::new(from, to, shape) };
+    suite.add("hadamard", Cpy { in_place: true, ..transformed(F16, F16, &[9, 8, 128]) });
+    suite.add(
+        "hadamard",
+        Cpy { in_place: true, src: Shifted, ..transformed(Q8_0, Q8_0, &[3, 192]) },
+    );
+    suite.add("hadamard", Cpy { values: Values::Hostile, ..transformed(F32, F32, &[16, 128]) });
+    suite.add("hadamard", transformed(Q4_0, F32, &[7, 2, 64]));
+    suite.add("hadamard", transformed(F32, F32, &[2, 64 * 523]));
 }
 
 fn set(suite: &mut Suite) {

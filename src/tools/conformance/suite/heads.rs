@@ -126,11 +126,11 @@ fn stages(suite: &mut Suite) {
         let heads = rope(nth(&FLOATS, n), F32, &[5, 2, u64::from(size).max(128)]);
         suite.add("hadamard", Heads { hadamard: Some(size), mode: pairing(n / 2), ..heads });
     }
-    let mixed = |n, shape: &[u64]| Heads { hadamard: Some(n), ..rope(F32, F32, shape) };
-    suite.add("hadamard", Heads { partial: Some((64, 512)), ..mixed(64, &[3, 2, 576]) });
-    suite.add("hadamard", Heads { norm: Norm::Weighted, ..mixed(32, &[3, 3, 96]) });
-    suite.add("hadamard", Heads { src: Ragged, dst: Columns, ..mixed(16, &[3, 3, 80]) });
-    suite.add("hadamard", Heads { values: Values::Hostile, ..mixed(64, &[9, 4, 128]) });
+    let transformed = |n, shape: &[u64]| Heads { hadamard: Some(n), ..rope(F32, F32, shape) };
+    suite.add("hadamard", Heads { partial: Some((64, 512)), ..transformed(64, &[3, 2, 576]) });
+    suite.add("hadamard", Heads { norm: Norm::Weighted, ..transformed(32, &[3, 3, 96]) });
+    suite.add("hadamard", Heads { src: Ragged, dst: Columns, ..transformed(16, &[3, 3, 80]) });
+    suite.add("hadamard", Heads { values: Values::Hostile, ..transformed(64, &[9, 4, 128]) });
 }
 
 fn scatters(suite: &mut Suite) {

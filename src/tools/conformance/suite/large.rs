@@ -82,7 +82,7 @@ fn reads_and_moves(suite: &mut Suite) {
     for tokens in [601, 4301] {
         suite.add("prompt", attention(&[tokens, 8], lane(F16, Q8_0, 128)));
     }
-    let sliding = attention(&[2049, 8], lane(Q8_0, Bf16, 128).mixed(128));
+    let sliding = attention(&[2049, 8], lane(Q8_0, Bf16, 128).transformed(128));
     suite.add("prompt", Read { mode: Some(Neox), ..padded(sliding) });
     suite.add("prompt", Move { rows: Rows::Faulting, ..Move::slots(Q8_0, [4099, 16, 128]) });
     suite.add("prompt", Move::pages(16, F16, [257, 8, 128]));

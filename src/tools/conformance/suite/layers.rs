@@ -153,7 +153,7 @@ fn stages(suite: &mut Suite) {
         let heads = keys(nth(&FLOATS, n + 1), to, &[7, nth(&[4, 3], n), u64::from(size).max(128)]);
         let heads =
             Heads { hadamard: Some(size), norm: nth(&[Norm::None, Norm::Weighted], n), ..heads };
-        // llama.cpp mixes V in runs of 64, whatever it does to K.
+        // llama.cpp transforms V in blocks of 64, whatever it does to K.
         suite.add("hadamard", engine(heads, 12).with_values(|v| v.hadamard = Some(64)));
     }
     let all = Heads { hadamard: Some(32), ..normed(F32, Q4_1, &[2, 5, 2, 96]) };

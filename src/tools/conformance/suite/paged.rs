@@ -97,7 +97,7 @@ fn stages(suite: &mut Suite) {
         suite.add("partial", Read { mode: Some(mode), partial: Some(partial), ..read });
     }
     let (k, v) = (lane(Q5_1, F32, 96).arranged(Ragged, Spaced), lane(Iq4Nl, Iq4Nl, 512));
-    let read = Read::by_rows(&[5, 3], k.mixed(16), Some(v.mixed(512)));
+    let read = Read::by_rows(&[5, 3], k.transformed(16), Some(v.transformed(512)));
     suite.add("hadamard", Read { rows: Faulting, ..read });
 }
 
@@ -109,9 +109,9 @@ fn sizes(suite: &mut Suite) {
     for tokens in [1, 41, 83] {
         suite.add("size", attention(&[tokens, 8], lane(Q8_0, F16, 128)));
     }
-    let sliding = attention(&[2, 70, 4], lane(Q4_0, Bf16, 128).mixed(128));
+    let sliding = attention(&[2, 70, 4], lane(Q4_0, Bf16, 128).transformed(128));
     suite.add("long", Read { mode: Some(Neox), rows: Padded, ..sliding });
-    let wide = Read::by_rows(&[2, 1], lane(Q4_1, F16, 16_384).mixed(1024), None);
+    let wide = Read::by_rows(&[2, 1], lane(Q4_1, F16, 16_384).transformed(1024), None);
     suite.add("wide", Read { mode: Some(Neox), ..wide });
 }
 

@@ -106,8 +106,8 @@ fn dynamic_scales(suite: &mut Suite) {
     suite.serve("dynamic", encode(Bf16, E2M1, least, &[33, 512]));
     let odd = encode(F32, E2M1, groups(48, F32), &[2, 5, 3, 96]);
     suite.serve("dynamic", Cpy { src: Ragged, dst: Shifted, ..odd });
-    let mixed = Cpy { hadamard: Some(64), in_place: true, ..Cpy::new(I8, I8, &[9, 2, 128]) };
-    suite.serve("dynamic", Cpy { schemes: [groups(32, F32); 2], ..mixed });
+    let transformed = Cpy { hadamard: Some(64), in_place: true, ..Cpy::new(I8, I8, &[9, 2, 128]) };
+    suite.serve("dynamic", Cpy { schemes: [groups(32, F32); 2], ..transformed });
     let rows = SetRows { row_batches: vec![2, 1], ..SetRows::new(F16, F8E4M3, &[2, 3, 9, 128]) };
     suite
         .serve("dynamic", SetRows { scheme: groups(128, F32), values: Ties, rows: Padded, ..rows });
@@ -136,14 +136,14 @@ fn dynamic_scales(suite: &mut Suite) {
     let k = lane(I8, F16, 100).scaled(groups(100, F32), Constant).arranged(Scrambled, Ragged);
     let read = Read { mode: Some(Normal), rows: Padded, ..Read::by_pages(4, &[11, 3], k, None) };
     suite.serve("dynamic", read);
-    let mixed = Heads {
+    let transformed = Heads {
         hadamard: Some(32),
         listed: Some(7),
         rows: Padded,
         src: Ragged,
         ..shift(E2M1, &[11, 2, 96])
     };
-    suite.serve("dynamic", mixed.scaled(groups(48, U8)));
+    suite.serve("dynamic", transformed.scaled(groups(48, U8)));
     suite.serve("dynamic", stored(F16, I8, groups(32, F32), &[0, 2, 64]));
 }
 
