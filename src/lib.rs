@@ -1,12 +1,12 @@
-//! The KV-cache write path of LLM inference: ggml's SET, CPY, ROPE and SET_ROWS, and their fusions
-//! up to a whole layer's write in one launch, on CUDA, SYCL, wgpu and the CPU.
+//! The KV cache of LLM inference, on CUDA, SYCL, wgpu and the CPU: ggml's SET, CPY, ROPE and
+//! SET_ROWS, a whole layer's write in one launch, and attention straight from any cache format.
 //!
 //! # Design
 //!
-//! Every operation is one move: **read rows → norm? → rotate? → Hadamard? → encode → write**, with
-//! either side strided or indexed. A call is validated once, the same way for every back end. A pure
-//! planner then lowers it onto a few kernel families, and a plain reference, which shares no
-//! index arithmetic with the planner, checks them all.
+//! Every operation but attention is one pipeline: **read rows, norm, rotate, Hadamard, encode,
+//! write**, with either side strided or indexed. A call is validated once, the same way for every
+//! back end. A pure planner then lowers it onto a few kernel families, and a plain reference, which
+//! shares no index arithmetic with the planner, checks them all.
 //!
 //! - A [`Device`] is one GPU under one back end. A launch goes to its own [`Stream`], or to one of
 //!   the caller's.
@@ -75,6 +75,6 @@ pub use tools::conformance;
 /// Runs the manual's examples as tests.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
-#[doc = include_str!("../docs/engines.md")]
-#[doc = include_str!("../docs/from-ggml.md")]
+#[doc = include_str!("../docs/guide.md")]
+#[doc = include_str!("../docs/configs.md")]
 mod manual {}

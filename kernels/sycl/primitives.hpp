@@ -1,5 +1,13 @@
 // What kernels/common needs of a vendor, for SYCL. Compiled with -ffp-contract=off, so that only an
 // explicit `multiply_add` fuses, and with IEEE division.
+//
+// Intel's CPU device takes minutes to optimise a sanitized kernel, and has no working sub-groups
+// unless it does. So the address sanitizer runs there with emulated ones:
+//
+//     export KVROPE_SYCL_FLAGS='-Xarch_device -fsanitize=address
+//         -Xarch_device -mllvm=-asan-spir-privates=0 -DKV_SUBGROUPS=16 -DKV_EMULATE_SUBGROUPS'
+//     export SYCL_PROGRAM_APPEND_COMPILE_OPTIONS=-cl-opt-disable
+//     cargo run --features sycl -- check --backend sycl
 #pragma once
 
 #include <sycl/sycl.hpp>

@@ -3,6 +3,12 @@
 
 The cache holds each kernel's SPIR-V beside its spec, so `ocloc` can compile what a GPU's driver
 would. Any device can fill it, the CPU too. Needs a recent `ocloc` on PATH, and no GPU.
+
+    KVROPE_SYCL_SUBGROUP=16 SYCL_CACHE_PERSISTENT=1 SYCL_CACHE_DIR=target/kernels \\
+        cargo run --features sycl -- bench --all --backend sycl --software --memory 256
+    kernels/sycl/spills.py target/kernels bmg-g21 pvc
+
+Arc, which is dg2-g10, runs sub-groups of 8.
 """
 
 import argparse
@@ -63,7 +69,9 @@ def compile_for(device: str, variant: Variant) -> Usage:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("cache", type=Path, help="the SYCL_CACHE_DIR of an earlier run")
     parser.add_argument("devices", nargs="+", help="as ocloc names them, such as dg2-g10")
     args = parser.parse_args()

@@ -1,12 +1,11 @@
-//! The table in docs/support.md: what each back end accepts, and the generated suite covers.
+//! The table of dtypes in docs/formats.md: what each back end accepts, and the generated suite covers.
 
 use std::collections::HashSet;
-use std::fmt::Write;
 
-use kvrope::conformance::{self, Case, Recipe};
+use kvrope::conformance::{self, Case};
 use kvrope::{
-    AppendKv, ApplyRope, Attend, Backend, Cpy, DType, Device, Error, Layout, MoveKv, ReadKv, Rope,
-    RopeMode, RopeSetRows, Set, SetRows, Shift,
+    AppendKv, ApplyRope, Attend, Cpy, DType, Device, Error, Layout, MoveKv, ReadKv, Rope, RopeMode,
+    RopeSetRows, Set, SetRows, Shift,
 };
 use pollster::block_on;
 
@@ -26,6 +25,9 @@ const OPERATIONS: [(&str, &str, [&str; 2]); 10] = [
     ("MoveKv", "move_kv", ["src", "dst"]),
 ];
 const WAYS: [&str; 2] = ["R", "W"];
+
+/// For each operation, whether it takes a dtype in each of the `WAYS`.
+type Row = [[bool; 2]; OPERATIONS.len()];
 
 fn accepts(device: &Device, op: &str, from: DType, to: DType) -> bool {
     let tensor = |dtype, shape| device.placeholder_for(Layout::contiguous(dtype, shape).unwrap());
@@ -49,8 +51,7 @@ fn accepts(device: &Device, op: &str, from: DType, to: DType) -> bool {
     outcome.is_ok()
 }
 
-/// For each operation, whether `device` takes `dtype` in each of the `WAYS`.
-fn row(device: &Device, dtype: DType) -> [[bool; 2]; OPERATIONS.len()] {
+fn row(device: &Device, dtype: DType) -> Row {
     OPERATIONS.map(|(_, op, _)| {
         let reads = DType::ALL.iter().any(|&to| accepts(device, op, dtype, to));
         [reads, DType::ALL.iter().any(|&from| accepts(device, op, from, dtype))]
@@ -68,41 +69,42 @@ fn entries(case: &Case) -> Vec<(&'static str, &'static str, DType)> {
     entries.collect()
 }
 
+/// Such as "`Cpy`, `Set`", or "all".
+fn takers(row: Row, way: usize) -> String {
+    let takers = OPERATIONS.iter().zip(row).filter(|(_, taken)| taken[way]);
+    match Vec::from_iter(takers.map(|(op, _)| op.0)) {
+        names if names.len() == OPERATIONS.len() => "all".into(),
+        names => format!("`{}`", names.join("`, `")),
+    }
+}
+
 #[test]
 fn the_documented_table_is_what_the_code_does() {
-    let page = include_str!("../../docs/support.md").replace('\r', "");
     let (devices, cpu, recipes) = (common::devices(), Device::cpu(), conformance::suite(0));
     let shown = Vec::from_iter(recipes.iter().map(|recipe| entries(&recipe.draft())));
     let covered: HashSet<_> = shown.iter().flatten().collect();
 
-    let mut table =
-        format!("| dtype | `{}` | back ends |\n", OPERATIONS.map(|op| op.0).join("` | `"));
-    table += &format!("{}|\n", "|---".repeat(OPERATIONS.len() + 2));
+    let mut rows: Vec<(Row, Vec<&str>)> = Vec::new();
     for &dtype in DType::ALL {
         let taken = row(&cpu, dtype);
-        if !taken.as_flattened().contains(&true) {
-            continue;
-        }
-        let cells = OPERATIONS.iter().zip(taken).map(|(&(_, op, _), taken)| {
-            let ways = Vec::from_iter(WAYS.into_iter().zip(taken).filter(|w| w.1).map(|w| w.0));
-            for &way in &ways {
+        for (&(_, op, _), taken) in OPERATIONS.iter().zip(taken) {
+            for (way, _) in WAYS.into_iter().zip(taken).filter(|&(_, is_taken)| is_taken) {
                 assert!(covered.contains(&(op, way, dtype)), "no case of {op} {way} {dtype}");
             }
-            ways.join(" ")
-        });
-        let (start, cells) = (format!("| `{dtype}` |"), Vec::from_iter(cells).join(" | "));
-
+        }
         let writer = shown.iter().position(|entries| entries.contains(&("cpy", "W", dtype)));
-        let writer: &Recipe = &recipes[writer.unwrap()];
-        let documented = page.lines().find(|line| line.starts_with(&start)).unwrap_or_default();
-        let has_it = |backend: &&Backend| match devices.iter().find(|d| d.backend() == **backend) {
-            Some(device) => row(device, dtype) == taken && block_on(writer.check(device)).is_ok(),
-            // It has been skipped aloud, and is checked on a machine that has it.
-            None => documented.contains(&backend.to_string()),
-        };
-        let judged = Backend::ALL.iter().filter(|&&backend| backend != Backend::Reference);
-        let backends = Vec::from_iter(judged.filter(has_it).map(Backend::to_string));
-        writeln!(table, "{start} {cells} | {} |", backends.join(", ")).unwrap();
+        for device in &devices {
+            assert_eq!(row(device, dtype), taken, "{dtype} on {device:?}");
+            assert_eq!(block_on(recipes[writer.unwrap()].check(device)), Ok(()), "{device:?}");
+        }
+        match rows.iter_mut().find(|(row, _)| *row == taken) {
+            Some((_, dtypes)) => dtypes.push(dtype.name()),
+            None => rows.push((taken, vec![dtype.name()])),
+        }
     }
-    assert!(page.contains(&format!("\n\n{table}\n")), "docs/support.md should hold:\n\n{table}");
+    let table = String::from_iter(rows.into_iter().map(|(row, dtypes)| {
+        format!("| `{}` | {} | {} |\n", dtypes.join("`, `"), takers(row, 0), takers(row, 1))
+    }));
+    let page = include_str!("../../docs/formats.md").replace('\r', "");
+    assert!(page.contains(&format!("-|\n{table}\n")), "docs/formats.md should hold:\n\n{table}");
 }

@@ -4,7 +4,7 @@ const USES = [
   ["On your own machine", "cargo run --release -- bench", "docs/benchmarking.md"],
   ["In llama.cpp", "integrations/llama.cpp/build", "docs/llama-cpp.md"],
   ["In PyTorch", "pip install ./integrations/python", "docs/pytorch.md"],
-  ["In a Rust engine", "cargo add kvrope --path kvrope", "docs/engines.md"],
+  ["In a Rust engine", "cargo add kvrope --path kvrope", "docs/guide.md"],
   ["In candle", "cargo add --path kvrope/integrations/candle", "docs/candle.md"],
   ["In C or C++", "integrations/c/install PREFIX", "docs/c.md"],
 ];

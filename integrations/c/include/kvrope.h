@@ -203,7 +203,7 @@ enum {
     KVROPE_E2M1 = 18,
 };
 
-// A serving engine's cache format. docs/scales.md has each one's dtypes, arithmetic and pages.
+// A serving engine's cache format. docs/formats.md has each one's dtypes, arithmetic and pages.
 typedef int32_t kvrope_preset;
 enum {
     KVROPE_PRESET_FP8_PER_HEAD = 1,
@@ -242,7 +242,7 @@ typedef struct kvrope_tensor {
     // At most one of these. Static scales are f32, `[1]` or `[H]`, and are read at each launch.
     // Dynamic ones have one for each group of a head, and writing the codes writes them too.
     const struct kvrope_tensor *static_scales, *dynamic_scales;
-    // The arithmetic of docs/scales.md. A preset, which needs `dynamic_scales`, gives its own, and
+    // The arithmetic of docs/formats.md. A preset, which needs `dynamic_scales`, gives its own, and
     // each field after it that isn't 0 replaces that part.
     kvrope_preset preset;
     uint32_t divide;
@@ -279,7 +279,7 @@ kvrope_status kvrope_preset_caches(kvrope_preset preset, const kvrope_tensor* by
 
 // One layer's keys and values, with their formats. An operation takes it as `kv`.
 //
-// A format is text, as in docs/scales.md: "q8_0", "nvfp4", "i8+scale=0.125", "q4_0+hadamard=64", or
+// A format is text, as in docs/formats.md: "q8_0", "nvfp4", "i8+scale=0.125", "q4_0+hadamard=64", or
 // "q8_0/q4_0" for keys and values that differ.
 typedef struct kvrope_cache kvrope_cache;
 

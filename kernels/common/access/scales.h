@@ -1,4 +1,4 @@
-// Scales in a tensor, and the arithmetic of docs/scales.md. An operand that has neither leaves its
+// Scales in a tensor, and the arithmetic of docs/formats.md. An operand that has neither leaves its
 // constant scale to its codec.
 #pragma once
 

@@ -16,7 +16,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-/// Checks and benchmarks the KV-cache write path on this machine's devices.
+/// Checks and benchmarks the writing of KV caches, and attention over them, on this machine's devices.
 #[derive(Parser)]
 #[command(version)]
 struct Cli {

@@ -1,6 +1,6 @@
 //! What a tensor's bytes stand for, given its scales and its quantiser.
 //!
-//! This states docs/scales.md a second time. With the reference it shares only the codecs.
+//! This states docs/formats.md a second time. With the reference it shares only the codecs.
 
 use half::{bf16, f16};
 

@@ -2,7 +2,7 @@
 //!
 //! The command, the tests and the browser demo share this module, so it is async underneath and
 //! neither prints, spawns nor reads a clock. The file format is stable; this interface is not.
-#![allow(missing_docs, reason = "docs/case-format.md describes the fields")]
+#![allow(missing_docs, reason = "docs/checking.md describes the fields")]
 
 mod call;
 mod case;

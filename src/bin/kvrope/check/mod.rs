@@ -17,7 +17,12 @@ use kvrope::{Backend, Device};
 use runner::Check;
 use tally::Tally;
 
+const EXIT_CODES: &str = "\
+Exits with 0 if every case passed, with 1 if one was wrong or couldn't run, and with 2 for bad usage,
+an unreadable file, no case to run, or a missing back end that --backend or KVROPE_REQUIRE names.";
+
 #[derive(clap::Args)]
+#[command(after_help = EXIT_CODES)]
 pub struct Args {
     /// Case files to replay, in place of the generated suite
     files: Vec<PathBuf>,
