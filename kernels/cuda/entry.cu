@@ -61,7 +61,8 @@ KV_KERNEL(kvrope_transpose, TransposeArgs, TRANSPOSE_THREADS, RESIDENT) {
 #include "attention/merge.h"
 using namespace kvrope;
 
-KV_KERNEL(kvrope_merge_attention, AttentionArgs, ATTENTION_THREADS, RESIDENT) {
+// With 64 registers a thread, a group fits beside the tensor-core kernel's.
+KV_KERNEL(kvrope_merge_attention, AttentionArgs, ATTENTION_THREADS, 1024) {
     constexpr AttentionSpec spec = {KV_SPEC};
     if (releases_early) release_next_kernel();
     merge(Thread{}, spec, args);
@@ -94,9 +95,8 @@ struct Specs {
     static constexpr TensorCoreSpec spec = {KV_SPEC};
 };
 
-constexpr u32 THREADS = TensorCores<Specs>::THREADS;
-
-KV_KERNEL(kvrope_tensor_attention, AttentionArgs, THREADS, Specs::spec.resident_groups* THREADS) {
+KV_KERNEL(kvrope_tensor_attention, AttentionArgs, Specs::spec.budgeted_threads,
+          Specs::spec.budgeted_threads) {
     const TensorCores<Specs> kernel(args);
     begin_attention(releases_early, args);
     kernel.run();

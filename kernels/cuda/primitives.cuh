@@ -32,6 +32,10 @@ struct Thread {
         return memory->word;
     }
 
+    // For a value that a whole sub-group has. The compiler then keeps one copy of what follows from
+    // it.
+    KV_INLINE u32 uniform(u32 value) const { return __shfl_sync(~0u, value, 0); }
+
     // With dependent launch, this kernel starts while the one before it still runs. Until this
     // returns it may touch no memory but the immutable table of steps.
     KV_INLINE void await_inputs() const {

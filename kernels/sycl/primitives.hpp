@@ -55,6 +55,9 @@ class Thread {
         return value;
     }
 
+    // Only CUDA's compiler gains from being told that a whole sub-group has a value.
+    KV_INLINE u32 uniform(u32 value) const { return value; }
+
     // Aligned to 16 bytes, and as large as the planner asked for.
     KV_INLINE u32* shared() const { return memory + SHUFFLE_WORDS; }
 

@@ -73,8 +73,8 @@ struct TensorCoreSpec {
     u32 stage_bytes;
     // The neighbouring threads that copy one row.
     u32 row_lanes;
-    // The groups that must fit on a multiprocessor.
-    u32 resident_groups;
+    // The kernel takes only so many registers that this many threads would fit on a multiprocessor.
+    u32 budgeted_threads;
 };
 
 // Rows are slots, or the entries of a dense cache.
@@ -115,9 +115,9 @@ struct AttentionArgs {
     // The slices of a sequence's queries, and those of them that read the same heads.
     Divisor slices;
     Divisor sibling_slices;
+    Divisor heads;
     u32 batches;
     u32 tokens;
-    u32 heads;
     u32 entries;
     // The parts that the work is cut into, or 0 for one a sequence. See schedule.h.
     u32 shares;

@@ -7,18 +7,20 @@
 namespace kvrope {
 
 KV_INLINE void merge(const Thread& thread, const AttentionSpec spec, const AttentionArgs& args) {
-    constexpr u32 IN_FLIGHT = 4;
-    const u32 count = args.merged_queries, all = args.tokens * args.heads;
-    const u32 job_groups = (all + count - 1) / count, job = thread.group() / job_groups;
-    const auto query_of = [&](u32 number) KV_LAMBDA {
-        const u32 wanted = thread.group() % job_groups * count + number,
-                  own = least(wanted, all - 1);
-        return Query{own / args.heads, own % args.heads, wanted >= all};
+    constexpr u32 IN_FLIGHT = 5, COLLECTORS = 4;
+    const u32 width = args.merged_queries, all = args.tokens * args.heads.value;
+    const u32 job_groups = (all + width - 1) / width, job = thread.group() / job_groups;
+    const u32 first_query = thread.group() % job_groups * width;
+    const Room room = {ATTENTION_THREADS, 1, width, least(width, all - first_query)};
+    const auto query_of = [&](u32, u32 number) KV_LAMBDA {
+        const u32 own = first_query + least(number, room.count - 1);
+        const u32 token = divide(own, args.heads);
+        return Query{token, own - token * args.heads.value};
     };
     const u32 head_size = spec.v.head_size, chunks = chunks_in(head_size);
-    const u32 chunk = thread.index() % chunks, number = thread.index() / chunks % count;
-    const u32 team = thread.index() / chunks / count;
-    const Query query = query_of(number);
+    const u32 chunk = thread.index() % chunks, number = thread.index() / chunks % width;
+    const u32 team = thread.index() / chunks / width;
+    const Query query = query_of(0, number);
 
     // Attention lets this kernel start only once its own inputs are ready, so the lengths can be
     // read before the wait. A job is a sequence or, where those are many, the cut at the end of a
@@ -30,31 +32,31 @@ KV_INLINE void merge(const Thread& thread, const AttentionSpec spec, const Atten
         by_cut ? schedule.find((job + 1) * size) : Schedule::Found{job, schedule.start_of(job)};
     const u32 first = at.start / size;
     const u32 last = (at.start + schedule.cost_of({spec, args, at.batch}) - 1) / size;
-    const u32 teams = least(ATTENTION_THREADS / chunks / count, last - first + 1);
+    const u32 teams = least(ATTENTION_THREADS / chunks / width, last - first + 1);
+    const u32 count = team < teams ? (last - first - team) / teams + 1 : 0;
+    const auto queries = queries_of(thread, spec, args, room, query_of);
+    const float* stored = queries.in_scratch(0, query);
+    const u32 part_floats = all * partial_pitch(head_size);
     // Even an idle group waits, or the next kernel could start before attention has finished.
     thread.await_inputs();
     if (first == last || (by_cut && first != job)) return;
 
-    const auto queries = queries_of(thread, spec, args, ATTENTION_THREADS, count, query_of);
     Partial sum;
-    for (u32 share = first + team; team < teams && share <= last; share += IN_FLIGHT * teams) {
-        Partial parts[IN_FLIGHT];
-        KV_UNROLL
-        for (u32 i = 0; i < IN_FLIGHT; i++) {
-            const u32 own = least(share + i * teams, last);
-            const float* stored = queries.in_scratch(part_of(own, own == first), query);
-            parts[i] = Partial::load(stored, head_size, chunk);
-        }
-        KV_UNROLL
-        for (u32 i = 0; i < IN_FLIGHT; i++) {
-            const bool exists = share + i * teams <= last;
-            sum.raise(parts[i].greatest);
-            sum.add(exists ? parts[i].greatest : as_float(NEGATIVE_INFINITY), parts[i].total,
-                    parts[i].sums);
-        }
+    sum.add_all<IN_FLIGHT>(count, head_size, chunk, [&](u32 i) KV_LAMBDA {
+        const u32 share = first + team + i * teams;
+        return stored + part_of(share, share == first) * part_floats;
+    });
+    // A few teams collect from the others, since one alone would take longer than the loads did.
+    if (COLLECTORS <= team && team < teams)
+        sum.store(queries.result(team, number), head_size, chunk);
+    thread.sync_group();
+    if (team < least(teams, COLLECTORS)) {
+        sum.add_all<3>((teams - 1 - team) / COLLECTORS, head_size, chunk, [&](u32 i) KV_LAMBDA {
+            return queries.result(team + (i + 1) * COLLECTORS, number);
+        });
+        sum.store(queries.result(team, number), head_size, chunk);
     }
-    if (team < teams) sum.store(queries.result(team, number), head_size, chunk);
-    queries.conclude(teams, at.batch, WHOLE);
+    queries.template conclude<COLLECTORS>(least(teams, COLLECTORS), at.batch, WHOLE);
 }
 
 }  // namespace kvrope

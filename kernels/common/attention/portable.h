@@ -23,14 +23,14 @@ class Portable {
         : thread(thread), spec(spec), args(args), slice(thread, args, 1, QUERIES) {}
 
     KV_INLINE void run() const {
-        const auto queries = queries_of(thread, spec, args, ATTENTION_THREADS, QUERIES,
-                                        [&](u32 number) KV_LAMBDA { return slice.query(number); });
-        const auto attend = [&](const Sequence& sequence, Segment segment) KV_LAMBDA {
+        const auto queries =
+            queries_of(thread, spec, args, {ATTENTION_THREADS, 1, QUERIES, slice.count},
+                       [&](u32, u32 number) KV_LAMBDA { return slice.query(0, number); });
+        const auto attend = [&](const Sequence& sequence, const Segment& segment) KV_LAMBDA {
             queries.load(sequence.batch, stored_queries(), query_pitch());
             Partial results[QUERIES];
-            for (u32 tile = segment.first_tile; tile < segment.end_tile;
-                 tile += PORTABLE_STEP / TILE) {
-                locate(sequence, tile, segment.end_tile);
+            for (u32 done = 0; done < segment.tiles; done += PORTABLE_STEP / TILE) {
+                locate(sequence, segment, done);
                 thread.sync_group();
                 score(sequence.batch);
                 thread.sync_group();
@@ -42,7 +42,7 @@ class Portable {
                 if (team() < teams())
                     results[n].store(queries.result(team(), n), spec.v.head_size, chunk());
             }
-            queries.conclude(teams(), sequence.batch, segment.part);
+            queries.template conclude<2>(teams(), sequence.batch, segment.part);
         };
         Schedule(thread, spec, args).each_segment(slice.share, attend);
     }
@@ -62,15 +62,16 @@ class Portable {
     KV_INLINE u32 team() const { return thread.index() / chunks_in(spec.v.head_size); }
     KV_INLINE u32 chunk() const { return thread.index() % chunks_in(spec.v.head_size); }
 
-    KV_INLINE void locate(const Sequence& sequence, u32 first_tile, u32 end_tile) const {
-        const u32 own = thread.index(), tile = first_tile + own / TILE;
+    KV_INLINE void locate(const Sequence& sequence, const Segment& segment, u32 done) const {
+        const u32 own = thread.index(), number = done + own / TILE;
         if (own >= PORTABLE_STEP) return;
-        const u32 entry = sequence.tile_start(tile) + own % TILE;
-        const i64 row = tile < end_tile ? sequence.row_of(entry, sequence.load_index(entry)) : -1;
+        const u32 entry = sequence.tile_start(segment.tile(number)) + own % TILE;
+        const i64 row =
+            number < segment.tiles ? sequence.row_of(entry, sequence.load_index(entry)) : -1;
         bool is_shown = false;
         KV_UNROLL
         for (u32 n = 0; n < QUERIES; n++) {
-            const float bias = sequence.bias(slice.query(n), entry, row >= 0);
+            const float bias = sequence.bias(sequence.sight_of(slice.query(0, n)), entry, row >= 0);
             scores()[own * QUERIES + n] = bias;
             is_shown = is_shown || as_bits(bias) != NEGATIVE_INFINITY;
         }
@@ -109,7 +110,9 @@ class Portable {
                 keys.values(loaded[i], column, key);
                 KV_UNROLL
                 for (u32 n = 0; n < QUERIES; n++) {
-                    load_chunk(stored_queries() + n * query_pitch() + column, query);
+                    load_chunk(
+                        stored_queries() + least(n, slice.count - 1) * query_pitch() + column,
+                        query);
                     float& dot = dots[i * QUERIES + n];
                     KV_UNROLL
                     for (int j = 0; j < 8; j++) dot = multiply_add(key[j], query[j], dot);

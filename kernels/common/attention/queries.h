@@ -78,16 +78,45 @@ struct Partial {
         KV_UNROLL
         for (int i = 0; i < 8; i++) sums[i] = multiply_add(weight, x[i], sums[i]);
     }
+
+    // Adds `count` stored ones, which `stored` finds by their number, loading several at a time.
+    template <u32 IN_FLIGHT, class Stored>
+    KV_INLINE void add_all(u32 count, u32 head_size, u32 chunk, Stored stored) {
+        KV_ROLLED
+        for (u32 done = 0; done < count; done += IN_FLIGHT) {
+            Partial parts[IN_FLIGHT];
+            float peak = greatest;
+            KV_UNROLL
+            for (u32 i = 0; i < IN_FLIGHT; i++) {
+                parts[i] = load(stored(least(done + i, count - 1)), head_size, chunk);
+                peak = larger(peak, parts[i].greatest);
+            }
+            raise(peak);
+            KV_UNROLL
+            for (u32 i = 0; i < IN_FLIGHT; i++) {
+                const float score =
+                    done + i < count ? parts[i].greatest : as_float(NEGATIVE_INFINITY);
+                add(score, parts[i].total, parts[i].sums);
+            }
+        }
+    }
 };
 
-// The `count` queries of a group of `threads`. `query_of` gives each one's `Query`.
+// A group has room for `width` queries of each of `heads` heads of the caches, and `count` exist.
+struct Room {
+    u32 threads;
+    u32 heads;
+    u32 width;
+    u32 count;
+};
+
+// The queries of a group. `query_of` gives the `Query` of a head and a number below `count`.
 template <class QueryOf>
 struct Queries {
     const Thread& thread;
     const AttentionSpec spec;
     const AttentionArgs& args;
-    u32 threads;
-    u32 count;
+    const Room room;
     QueryOf query_of;
 
     // The shared memory that a kernel has to itself.
@@ -97,68 +126,65 @@ struct Queries {
 
     // Puts them at `to`, `pitch` floats apart, and transformed as the keys were.
     KV_INLINE void load(u32 batch, float* to, u32 pitch) const {
-        each_chunk(spec.k.head_size, [&](bool exists, u32 number, u32 chunk) KV_LAMBDA {
-            const Query query = query_of(number);
-            const u64 head = address_of(args.q, {batch, query.token}, query.head);
-            float x[1][8];
-            KV_UNROLL
-            for (u32 i = 0; i < 8; i++) {
-                const u32 column = least(chunk * 8 + i, spec.k.head_size - 1);
-                x[0][i] = load_float(spec.q, head + column * args.q.element);
-                if (chunk * 8 + i >= spec.k.head_size) x[0][i] = 0.0f;
-            }
-            transform(x, spec.k.hadamard);
-            if (exists) store_chunk(to + number * pitch + chunk * 8, x[0]);
-        });
+        each_chunk(spec.k.head_size,
+                   [&](bool exists, Query query, u32 number, u32 chunk) KV_LAMBDA {
+                       const u64 head = address_of(args.q, {batch, query.token}, query.head);
+                       float x[1][8];
+                       KV_UNROLL
+                       for (u32 i = 0; i < 8; i++) {
+                           const u32 column = least(chunk * 8 + i, spec.k.head_size - 1);
+                           x[0][i] = load_float(spec.q, head + column * args.q.element);
+                           if (chunk * 8 + i >= spec.k.head_size) x[0][i] = 0.0f;
+                       }
+                       transform(x, spec.k.hadamard);
+                       if (exists) store_chunk(to + number * pitch + chunk * 8, x[0]);
+                   });
         thread.sync_group();
     }
 
     // Where in shared memory a team leaves its partial result of a query.
     KV_INLINE float* result(u32 team, u32 number) const {
-        return shared() + (team * count + number) * partial_pitch(spec.v.head_size);
+        return shared() +
+               (team * room.heads * room.width + number) * partial_pitch(spec.v.head_size);
     }
 
     // Adds up what `teams` teams have left, and writes it to the output or to its part of scratch.
+    template <u32 IN_FLIGHT>
     KV_INLINE void conclude(u32 teams, u32 batch, u32 part) const {
         thread.sync_group();
         const u32 size = spec.v.head_size;
-        each_chunk(size, [&](bool exists, u32 number, u32 chunk) KV_LAMBDA {
-            const Query query = query_of(number);
-            const bool live = exists && !query.is_repeat;
+        each_chunk(size, [&](bool exists, Query query, u32 number, u32 chunk) KV_LAMBDA {
             const float sink = part == WHOLE ? sink_of(query) : as_float(NEGATIVE_INFINITY);
             Partial sum;
             sum.greatest = larger(sum.greatest, sink);
-            for (u32 team = 0; live && team < teams; team++) {
-                sum.greatest = larger(sum.greatest, result(team, number)[chunks_in(size) * 8]);
-            }
-            sum.add(sink, 1.0f, {});
-            for (u32 team = 0; live && team < teams; team++) {
-                const Partial own = Partial::load(result(team, number), size, chunk);
-                sum.add(own.greatest, own.total, own.sums);
-            }
-            if (part == WHOLE) return write(sum, batch, query, chunk, live);
-            if (live) sum.store(in_scratch(part, query), size, chunk);
+            sum.total = exponential(sink - sum.greatest);
+            sum.add_all<IN_FLIGHT>(exists ? teams : 0, size, chunk,
+                                   [&](u32 team) KV_LAMBDA { return result(team, number); });
+            if (part == WHOLE) return write(sum, batch, query, chunk, exists);
+            if (exists) sum.store(in_scratch(part, query), size, chunk);
         });
         thread.sync_group();
     }
 
     KV_INLINE float* in_scratch(u32 part, Query query) const {
-        const u32 number = (part * args.tokens + query.token) * args.heads + query.head;
+        const u32 number = (part * args.tokens + query.token) * args.heads.value + query.head;
         return global<float>(args.scratch) + number * partial_pitch(spec.v.head_size);
     }
 
-    // All threads make every round, since a Hadamard transform needs them to.
+    // Gives each chunk's query, and that one's number in the room. All threads make every round,
+    // since a Hadamard transform needs them to.
     template <class Visit>
     KV_INLINE void each_chunk(u32 head_size, Visit visit) const {
-        const u32 chunks = chunks_in(head_size);
-        for (u32 first = 0; first < count * chunks; first += threads) {
-            const u32 item = first + thread.index();
-            visit(item < count * chunks, least(item / chunks, count - 1), item % chunks);
+        const u32 chunks = chunks_in(head_size), items = room.count * room.heads * chunks;
+        for (u32 first = 0; first < items; first += room.threads) {
+            const u32 item = first + thread.index(), own = least(item, items - 1) / chunks;
+            const u32 head = own % room.heads, number = own / room.heads;
+            visit(item < items, query_of(head, number), head * room.width + number, item % chunks);
         }
     }
 
     KV_INLINE void transform(float (&x)[1][8], u32 size) const {
-        if (size != 0) hadamard(thread, threads, x, size, hadamard_scale(size));
+        if (size != 0) hadamard(thread, room.threads, x, size, hadamard_scale(size));
     }
 
     KV_INLINE float sink_of(Query query) const {
@@ -166,18 +192,18 @@ struct Queries {
         return load_float(spec.sinks, args.sinks.address + query.head * args.sinks.element);
     }
 
-    KV_INLINE void write(const Partial& sum, u32 batch, Query query, u32 chunk, bool live) const {
+    KV_INLINE void write(const Partial& sum, u32 batch, Query query, u32 chunk, bool exists) const {
         const float reciprocal = reciprocal_or_zero(sum.total);
         float x[1][8];
         KV_UNROLL
         for (int i = 0; i < 8; i++) x[0][i] = sum.sums[i] * reciprocal;
         transform(x, spec.v.hadamard);
-        if (!live) return;
+        if (!exists) return;
         const Stored stored = encode_elements(spec.out, x[0], 1.0f);
-        const u64 head = address_of(args.out, {batch, query.token}, query.head);
+        u64 to =
+            address_of(args.out, {batch, query.token}, query.head) + chunk * 8 * args.out.element;
         KV_UNROLL
-        for (u32 i = 0; i < 8; i++) {
-            const u64 to = head + (chunk * 8 + i) * args.out.element;
+        for (u32 i = 0; i < 8; i++, to += args.out.element) {
             if (chunk * 8 + i >= spec.v.head_size) continue;
             store_elements<1>(spec.out, to, {{element(spec.out, stored, i)}});
         }
@@ -189,9 +215,8 @@ struct Queries {
 
 template <class QueryOf>
 KV_INLINE Queries<QueryOf> queries_of(const Thread& thread, const AttentionSpec spec,
-                                      const AttentionArgs& args, u32 threads, u32 count,
-                                      QueryOf query_of) {
-    return {thread, spec, args, threads, count, query_of};
+                                      const AttentionArgs& args, Room room, QueryOf query_of) {
+    return {thread, spec, args, room, query_of};
 }
 
 KV_INLINE Reader reader_of(const CacheSpec spec, const CacheArgs& args) {

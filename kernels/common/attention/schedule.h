@@ -17,42 +17,74 @@ namespace kvrope {
 // The part of a segment that is a whole sequence.
 constexpr u32 WHOLE = ~0u;
 
-struct Segment {
-    u32 first_tile;
-    u32 end_tile;
+// Some of a sequence's tiles. Its segments take them in turns:
+//
+//   segment:  0 1 2 0 1 2 0 1 2 0 1 0 1
+//
+// So the groups sweep through memory together, which is quicker than through many places at once,
+// and each gets its share of whatever a mask leaves.
+class Segment {
+  public:
+    u32 tiles;
     // Where its result goes in scratch memory.
     u32 part;
+
+    // It has `tiles` of the sequence's `all` after the first `skipped`, and none has over `turns`.
+    KV_INLINE Segment(u32 all, u32 turns, u32 skipped, u32 tiles, u32 part)
+        : tiles(tiles),
+          part(part),
+          turns(turns),
+          turn_size(all / turns),
+          larger_turns(all % turns),
+          first_turn(skipped % turns),
+          place(skipped / turns) {}
+
+    // A segment that starts in a later turn goes on at the next place of the first.
+    KV_INLINE u32 tile(u32 number) const {
+        const bool wraps = first_turn + number >= turns;
+        const u32 turn = first_turn + number - (wraps ? turns : 0);
+        return turn * turn_size + least(turn, larger_turns) + place + wraps;
+    }
+
+  private:
+    u32 turns;
+    u32 turn_size;
+    u32 larger_turns;
+    u32 first_turn;
+    u32 place;
 };
 
 // A share has at most two segments that aren't whole: one that goes on with a sequence, and one
 // that starts a sequence.
 KV_INLINE u32 part_of(u32 share, bool starts_sequence) { return 2 * share + starts_sequence; }
 
-// The queries of one group: `width` of those that read each of some neighbouring heads of the
-// caches.
+// The queries of one group: up to `width` of those that read each of some neighbouring heads of
+// the caches.
 class Slice {
   public:
     u32 share;
     u32 first_head;
+    // The queries that it has of each head.
+    u32 count;
 
     KV_INLINE Slice(const Thread& thread, const AttentionArgs& args, u32 heads, u32 width)
-        : share(divide(thread.group(), args.slices)), args(args), width(width) {
+        : share(divide(thread.group(), args.slices)), args(args) {
         const u32 slice = thread.group() - share * args.slices.value;
         const u32 head_run = divide(slice, args.sibling_slices);
         first_head = head_run * heads;
         first_query = (slice - head_run * args.sibling_slices.value) * width;
+        count = least(width, args.tokens * args.group_size.value - first_query);
     }
 
-    KV_INLINE Query query(u32 number) const {
-        const u32 group_size = args.group_size.value, last = args.tokens * group_size - 1;
-        const u32 wanted = first_query + number % width, own = least(wanted, last);
+    // `head` counts from the first. Past a head's last query, it gives that again.
+    KV_INLINE Query query(u32 head, u32 number) const {
+        const u32 own = first_query + least(number, count - 1);
         const u32 token = divide(own, args.group_size);
-        return {token, (first_head + number / width - token) * group_size + own, wanted > last};
+        return {token, (first_head + head - token) * args.group_size.value + own};
     }
 
   private:
     const AttentionArgs& args;
-    u32 width;
     u32 first_query;
 };
 
@@ -108,9 +140,10 @@ class Schedule {
             if (next <= first) return;
             if (sequence.is_too_long()) raise_flag(args.fault);
             const bool starts = at.start >= first;
-            visit(sequence, Segment{most(first, tiles_start) - tiles_start,
-                                    most(least(end, next), tiles_start) - tiles_start,
-                                    starts && next <= end ? WHOLE : part_of(share, starts)});
+            const u32 skipped = most(first, tiles_start) - tiles_start;
+            const u32 tiles = most(least(end, next), tiles_start) - tiles_start - skipped;
+            const u32 part = starts && next <= end ? WHOLE : part_of(share, starts);
+            visit(sequence, Segment(sequence.tiles(), size, skipped, tiles, part));
             at.start = next;
         }
     }
@@ -129,19 +162,20 @@ class Schedule {
     KV_INLINE Scan scan(u32 first, u32 count) const {
         Scan sums = {0, 0};
         const u32 run = run_of(count), end = least((lane() + 1) * run, count);
+        KV_ROLLED
         for (u32 i = lane() * run; i < end; i++) sums.total += cost_of({spec, args, first + i});
         for (u32 mask = 1; mask < thread.subgroup_size(); mask *= 2) {
             const u32 other = thread.shuffle_xor(sums.total, mask);
             sums = {lane() & mask ? sums.before + other : sums.before, sums.total + other};
         }
-        return sums;
+        return {sums.before, thread.uniform(sums.total)};
     }
 
     KV_INLINE u32 greatest(u32 value) const {
         for (u32 mask = 1; mask < thread.subgroup_size(); mask *= 2) {
             value = most(value, thread.shuffle_xor(value, mask));
         }
-        return value;
+        return thread.uniform(value);
     }
 
     const Thread& thread;

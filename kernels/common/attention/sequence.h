@@ -28,15 +28,20 @@ struct Entries {
     u32 first;
     u32 end;
 
-    KV_INLINE bool has(u32 entry) const { return first <= entry && entry < end; }
+    KV_INLINE bool has(u32 entry) const { return (first <= entry) & (entry < end); }
 };
 
 // One head of one token.
 struct Query {
     u32 token;
     u32 head;
-    // A slice that has too few queries repeats its last.
-    bool is_repeat;
+};
+
+// What one query makes of its sequence's entries.
+struct Sight {
+    Entries seen;
+    // The address of its row of the mask.
+    u64 mask;
 };
 
 class Sequence {
@@ -86,19 +91,11 @@ class Sequence {
         return false;
     }
 
-    // With a mask, the tiles are padded to whole rounds of `tile_start`.
     KV_INLINE u32 tiles() const {
-        if (reach.first >= reach.end) return 0;
-        const u32 tiles = (reach.end + TILE - 1) / TILE - reach.first / TILE;
-        return spec.mask == ABSENT ? tiles : (tiles + STRIPES - 1) / STRIPES * STRIPES;
+        return reach.first < reach.end ? (reach.end + TILE - 1) / TILE - reach.first / TILE : 0;
     }
 
-    // The first entry of a tile. A mask tends to hide long runs, so then the tiles are dealt from
-    // stripes all along the sequence, and any few of them hold their share of what is left.
-    KV_INLINE u32 tile_start(u32 tile) const {
-        if (spec.mask != ABSENT) tile = tile * 7 % STRIPES * (tiles() / STRIPES) + tile / STRIPES;
-        return (reach.first / TILE + tile) * TILE;
-    }
+    KV_INLINE u32 tile_start(u32 tile) const { return (reach.first / TILE + tile) * TILE; }
 
     // The bits of an entry's index. Nothing is computed from them, so the load stays in flight.
     KV_INLINE u64 load_index(u32 entry) const {
@@ -109,29 +106,32 @@ class Sequence {
 
     // The row of an entry with these bits of index. It is negative if there is nothing to read.
     KV_INLINE i64 row_of(u32 entry, u64 bits) const {
-        if (!is_seen(entry)) return -1;
-        if (spec.indices == ABSENT) return entry;
+        const bool seen = is_seen(entry);
+        if (spec.indices == ABSENT) return seen ? i64(entry) : -1;
         const i64 index = spec.indices == I64 ? i64(bits) : widened_row(spec.indices, u32(bits));
-        if (index >= i64(args.index_limit)) raise_flag(args.fault);
-        if (u64(index) >= args.index_limit) return -1;
-        return entry + (index - divide(entry, args.page_size)) * args.page_size.value;
+        if (seen & (index >= i64(args.index_limit))) raise_flag(args.fault);
+        const u64 row = entry + (u64(index) - divide(entry, args.page_size)) * args.page_size.value;
+        return seen & (u64(index) < args.index_limit) ? i64(row) : -1;
     }
 
-    KV_INLINE float mask_at(u32 token, u32 head, u32 entry) const {
+    KV_INLINE u64 mask_row(Query query) const {
+        return address_of(args.mask, {batch, query.token}, query.head);
+    }
+
+    KV_INLINE float mask_at(u64 row, u32 entry) const {
         if (spec.mask == ABSENT) return 0.0f;
-        const u64 row = address_of(args.mask, {batch, token}, head);
         return load_float(spec.mask, row + least(entry, args.entries - 1) * args.mask.element);
     }
 
+    KV_INLINE Sight sight_of(Query query) const { return {seen_by(query.token), mask_row(query)}; }
+
     // What is added to a score: the mask, or minus infinity for an entry that the query can't see.
-    KV_INLINE float bias(Query query, u32 entry, bool has_row) const {
-        const float mask = mask_at(query.token, query.head, entry);
-        return has_row && seen_by(query.token).has(entry) ? mask : as_float(NEGATIVE_INFINITY);
+    KV_INLINE float bias(const Sight& sight, u32 entry, bool has_row) const {
+        const float mask = mask_at(sight.mask, entry);
+        return has_row & sight.seen.has(entry) ? mask : as_float(NEGATIVE_INFINITY);
     }
 
   private:
-    static constexpr u32 STRIPES = 16;
-
     KV_INLINE bool has_own_starts() const {
         return spec.starts != ABSENT && args.starts.token != 0;
     }

@@ -4,8 +4,8 @@
 // They are copied as they are, whatever their format.
 #pragma once
 
-#include "attention/instructions.cuh"
 #include "attention/schedule.h"
+#include "attention/stage.cuh"
 
 namespace kvrope {
 
@@ -25,19 +25,17 @@ template <class Specs>
 class Feed {
     static constexpr TensorCoreSpec spec = Specs::spec;
     static constexpr u32 WARPS = spec.heads * spec.warps_a_head;
-    // The tiles whose mask is looked at together.
-    static constexpr u32 LOOKAHEAD = 16;
 
   public:
     KV_INLINE Feed(const AttentionArgs& args, const Slice& slice, const Sequence& sequence,
-                   u32 warp, u32 lane, u32 first_tile, u32 end_tile)
+                   const Segment& segment, u32 team, u32 warp, u32 lane)
         : args(args),
           slice(slice),
           sequence(sequence),
+          segment(segment),
           warp(warp),
           lane(lane),
-          cursor(first_tile),
-          end_tile(end_tile) {
+          cursor(team) {
         KV_UNROLL
         for (u32 plane = 0; plane < 4; plane++) {
             const PlaneArgs& own = args.planes[plane];
@@ -47,13 +45,16 @@ class Feed {
     }
 
     // Starts copying the next tile, as one batch of copies.
-    KV_INLINE Tile start(u8* stage) {
+    KV_INLINE Tile start(u32 stage) {
         Tile tile = upcoming;
         if (tile.first_entry != Tile::NONE) {
             const i32 row = i32(sequence.row_of(tile.first_entry + lane % TILE, index));
             tile.flags |= lanes_where(row >= 0) & Tile::PLAIN;
-            copy_rows(row, stage);
+            // The next indices would otherwise wait behind these copies.
             advance();
+            copy_rows(row, stage);
+            // The compiler would otherwise doubt that all lanes agree on the upcoming tile.
+            Thread{}.sync_subgroup();
         }
         commit_copies();
         return tile;
@@ -62,55 +63,57 @@ class Feed {
   private:
     // Picks the tile after this one, and starts loading its indices.
     KV_INLINE void advance() {
-        u32 tile = cursor;
-        bool is_masked = false;
-        if constexpr (spec.attention.mask == ABSENT) {
-            cursor++;
-        } else {
-            for (; u16(shown) == 0 && cursor < end_tile; cursor += LOOKAHEAD) shown = look_ahead();
-            const u32 own = lowest_bit(shown | 1 << LOOKAHEAD);
-            tile = own == LOOKAHEAD ? end_tile : cursor - LOOKAHEAD + own;
-            is_masked = shown >> own >> LOOKAHEAD & 1;
-            shown &= ~(1 << own);
-        }
-        if (tile >= end_tile) return void(upcoming = {Tile::NONE, 0});
-        const u32 first = sequence.tile_start(tile);
-        const bool is_common =
-            sequence.common.first <= first && first + TILE <= sequence.common.end;
-        upcoming = {first, is_masked || !is_common ? Tile::IS_MASKED : 0};
-        index = sequence.load_index(first + lane % TILE);
+        while (shown == 0 && cursor < segment.tiles) look_ahead();
+        if (shown == 0) return void(upcoming = {Tile::NONE, 0});
+        const u32 own = lowest_bit(shown);
+        shown &= shown - 1;
+        upcoming = {from_lane(first_entries, own), masked >> own & 1 ? Tile::IS_MASKED : 0};
+        index = sequence.load_index(upcoming.first_entry + lane % TILE);
     }
 
-    // Gives a bit for each of the next tiles that the mask shows to some query, and above those one
-    // for each in which it isn't all zeros.
-    KV_INLINE u32 look_ahead() const {
+    // Works out the team's next 32 tiles, one a lane.
+    KV_INLINE void look_ahead() {
+        const u32 number = cursor + lane * spec.teams;
+        cursor += 32 * spec.teams;
+        first_entries = sequence.tile_start(segment.tile(least(number, segment.tiles - 1)));
+        shown = lanes_where(number < segment.tiles);
+        masked = lanes_where(first_entries < sequence.common.first ||
+                             first_entries + TILE > sequence.common.end);
+        if constexpr (spec.attention.mask != ABSENT) read_mask();
+    }
+
+    // Drops the tiles that the mask hides from every query, and marks those where it isn't all
+    // zeros.
+    KV_INLINE void read_mask() {
         const u32 group_size = args.group_size.value, first_head = slice.first_head * group_size;
         const u32 end_head = first_head + (args.mask.head == 0 ? 1 : spec.heads * group_size);
-        const u32 last_token = slice.query(spec.warps_a_head * spec.octets * 8 - 1).token;
-        const auto entry = [&](u32 i) { return sequence.tile_start(cursor + i) + lane % TILE; };
-        u32 bits = 0;
-        for (u32 token = slice.query(0).token; token <= last_token; token++) {
+        const u32 last_token = slice.query(0, slice.count - 1).token;
+        const auto entry = [&](u32 tile) { return from_lane(first_entries, tile) + lane % TILE; };
+        u32 shows = 0, adds = 0;
+        KV_ROLLED
+        for (u32 token = slice.query(0, 0).token; token <= last_token; token++) {
+            KV_ROLLED
             for (u32 head = first_head; head < end_head; head++) {
+                const u64 row = sequence.mask_row({token, head});
                 KV_UNROLL
-                for (u32 even = 0; even < LOOKAHEAD; even += 2) {
-                    const u32 i = even + lane / TILE;
-                    const float mask = sequence.mask_at(token, head, entry(i));
-                    const bool shows =
-                        as_bits(mask) != NEGATIVE_INFINITY && entry(i) < sequence.reach.end;
-                    bits |= (shows | (mask != 0.0f) << LOOKAHEAD) << i;
+                for (u32 even = 0; even < 32; even += 2) {
+                    const float mask = sequence.mask_at(row, entry(even + lane / TILE));
+                    shows |= (as_bits(mask) != NEGATIVE_INFINITY) << even;
+                    adds |= (mask != 0.0f) << even;
                 }
             }
         }
-        const u32 count = least(end_tile - cursor, LOOKAHEAD);
+        shown &= union_of_lanes(shows << lane / TILE);
+        masked |= union_of_lanes(adds << lane / TILE);
         // An index past the end raises the fault even where the mask hides its entries.
-        for (u32 i = lane / TILE; spec.attention.indices != ABSENT && i < count; i += 2) {
-            sequence.row_of(entry(i), sequence.load_index(entry(i)));
+        for (u32 tile = lane / TILE; spec.attention.indices != ABSENT && tile < 32; tile += 2) {
+            const u32 own = entry(tile);
+            sequence.row_of(own, sequence.load_index(own));
         }
-        return union_of_lanes(bits) & ((1 << count) - 1) * (1 + (1 << LOOKAHEAD));
     }
 
     // Lane i has the row of the tile's entry i. An entry without one becomes zeros.
-    KV_INLINE void copy_rows(i32 rows, u8* stage) const {
+    KV_INLINE void copy_rows(i32 rows, u32 stage) const {
         constexpr u32 A_WARP = 32 / spec.row_lanes;
         KV_UNROLL
         for (u32 first = 0; first < TILE; first += WARPS * A_WARP) {
@@ -122,19 +125,24 @@ class Feed {
     }
 
     template <u32 PLANE>
-    KV_INLINE void copy_row(i32 row, u32 entry, u8* stage) const {
+    KV_INLINE void copy_row(i32 row, u32 entry, u32 stage) const {
         constexpr PlaneSpec plane = spec.planes[PLANE];
         if constexpr (plane.bytes != 0) {
             const Rows& rows = args.planes[PLANE].rows;
-            const u32 safe = most(row, 0), own = lane % spec.row_lanes * plane.width;
-            u64 from = origins[PLANE] + own + u64(safe) * u32(rows.stride);
+            // Lanes are shifted so that eight of them copy one line, wherever the row starts.
+            constexpr u32 ROUND = spec.row_lanes * plane.width, UNIT = swizzle_bytes(plane.pitch);
+            constexpr u32 MOST_SKIPPED = ROUND % LINE == 0 && plane.bytes > LINE ? LINE - UNIT : 0;
+            const u32 skipped = MOST_SKIPPED == 0 ? 0 : entry * plane.pitch % LINE;
+            const i32 column = lane % spec.row_lanes * plane.width - skipped;
+            const u32 safe = most(row, 0);
+            u64 from = origins[PLANE] + column + u64(safe) * u32(rows.stride);
             if (plane.has_page_gaps) from += divide(safe, rows.page_size) * rows.page_gap;
-            u8* to = stage + plane.offset + entry * plane.pitch + own;
-            constexpr u32 ROUND = spec.row_lanes * plane.width;
             KV_UNROLL
-            for (u32 done = 0; done < plane.bytes; done += ROUND) {
-                if (done + ROUND > plane.bytes && done + own >= plane.bytes) continue;
-                start_copy<plane.width>(to + done, from + done, row >= 0);
+            for (u32 done = 0; done < plane.bytes + MOST_SKIPPED; done += ROUND) {
+                const bool is_edge = done < MOST_SKIPPED || done + ROUND > plane.bytes;
+                if (is_edge && column + done >= plane.bytes) continue;
+                const u32 to = place_in(stage, plane.pitch, entry, column, plane.offset + done);
+                start_copy<plane.width>(to, from + done, row >= 0);
             }
         }
         if constexpr (PLANE < 3) copy_row<PLANE + 1>(row, entry, stage);
@@ -143,13 +151,16 @@ class Feed {
     const AttentionArgs& args;
     const Slice& slice;
     const Sequence& sequence;
+    const Segment& segment;
     u32 warp;
     u32 lane;
-    // The first tile that hasn't been looked at.
+    // The teams take the segment's tiles in turns. This is the first that hasn't been looked at.
     u32 cursor;
-    u32 end_tile;
-    // What `look_ahead` gave, less the tiles that have been picked.
+    // Of the tiles that have been looked at: the lane's own, and a bit for each that is still to
+    // come and for each that is masked.
+    u32 first_entries = 0;
     u32 shown = 0;
+    u32 masked = 0;
     Tile upcoming;
     u64 index = 0;
     u64 origins[4];

@@ -10,17 +10,23 @@ namespace kvrope {
 
 KV_INLINE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
+template <class T>
+KV_INLINE T load_shared(u32 address) {
+    return *static_cast<const T*>(__cvta_shared_to_generic(address));
+}
+
 // Starts a copy to shared memory. Unless `exists`, it reads nothing and writes zeros.
 template <u32 BYTES>
-KV_INLINE void start_copy(u8* to, u64 from, bool exists) {
+KV_INLINE void start_copy(u32 to, u64 from, bool exists) {
     const u32 read = exists ? BYTES : 0;
     if constexpr (BYTES == 16) {
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
-                     "l"(from), "r"(read)
+        // Other groups read the rest of each 256 bytes, and memory delivers those faster at once.
+        asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                     "r"(read)
                      : "memory");
     } else {
-        asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(to)),
-                     "l"(from), "n"(BYTES), "r"(read)
+        asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(from),
+                     "n"(BYTES), "r"(read)
                      : "memory");
     }
 }
@@ -44,6 +50,12 @@ KV_INLINE void sync_team(u32 team) {
     }
 }
 
+// Makes the compiler keep a value for as long as it is needed, where it would work it out again.
+KV_INLINE u32 kept(u32 value) {
+    asm("" : "+r"(value));
+    return value;
+}
+
 KV_INLINE u32 from_lane(u32 value, u32 lane) { return __shfl_sync(~0u, value, lane); }
 KV_INLINE u32 lanes_where(bool holds) { return __ballot_sync(~0u, holds); }
 KV_INLINE u32 union_of_lanes(u32 bits) { return __reduce_or_sync(~0u, bits); }
@@ -51,16 +63,16 @@ KV_INLINE u32 lowest_bit(u32 bits) { return __ffs(bits) - 1; }
 
 // Loads four matrices. Lane 8 m + r names row r of matrix m, which is aligned to 16 bytes.
 template <bool TRANSPOSED>
-KV_INLINE void load_matrices(const u8* row, u32 (&pairs)[4]) {
+KV_INLINE void load_matrices(u32 row, u32 (&pairs)[4]) {
     if constexpr (TRANSPOSED) {
         asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                      : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])
-                     : "r"(shared_address(row))
+                     : "r"(row)
                      : "memory");
     } else {
         asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                      : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])
-                     : "r"(shared_address(row))
+                     : "r"(row)
                      : "memory");
     }
 }

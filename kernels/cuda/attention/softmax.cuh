@@ -106,14 +106,14 @@ class Softmax {
         const float decay = (greatest[query] - raised) * LOG2_E;
         const float exponent =
             smaller(exponents[query] - decay, ROOMY_PRODUCT - over_entries(own, Peak{}));
-        const float kept = power_of_two(decay + (exponent - exponents[query]));
+        const float shrunk = power_of_two(decay + (exponent - exponents[query]));
         greatest[query] = raised;
         exponents[query] = exponent;
-        totals[query] *= kept;
+        totals[query] *= shrunk;
         KV_UNROLL
-        for (auto& step : sums) step[query] *= kept, step[query + 2] *= kept;
+        for (auto& step : sums) step[query] *= shrunk, step[query + 2] *= shrunk;
         KV_UNROLL
-        for (auto& span : offset_sums) span[query] *= kept;
+        for (auto& span : offset_sums) span[query] *= shrunk;
     }
 
     float greatest[2] = {LEAST_FLOAT, LEAST_FLOAT};

@@ -1,6 +1,6 @@
 // Attention on the tensor cores, which only has to keep up with memory.
 //
-// A group is a few teams, each with its own run of the segment's tiles and its own ring of stages
+// A group is a few teams, which take turns at the segment's tiles, each with its own ring of stages
 // in shared memory. A team copies whole runs of neighbouring heads, and then each of its warps
 // takes one head and up to 16 of the queries that read it:
 //
@@ -66,6 +66,7 @@ class TensorCores {
     static constexpr u32 TEAM_WARPS = spec.heads * spec.warps_a_head;
     // A stride of an odd number of 16 bytes keeps the queries' rows in different banks.
     static constexpr u32 QUERY_PITCH = spec.attention.k.head_size + 4;
+    static constexpr u32 WIDTH = spec.warps_a_head * OCTETS * 8;
     using Keys = TileReader<Specs, KEYS>;
     using Values = TileReader<Specs, VALUES>;
 
@@ -73,44 +74,58 @@ class TensorCores {
     static constexpr u32 THREADS = spec.teams * TEAM_WARPS * 32;
 
     KV_INLINE explicit TensorCores(const AttentionArgs& args)
-        : args(args), slice(Thread{}, args, spec.heads, spec.warps_a_head * OCTETS * 8) {}
+        : args(args), slice(Thread{}, args, spec.heads, WIDTH) {}
 
     KV_INLINE void run() const {
         constexpr AttentionSpec attention = spec.attention;
         Schedule(thread, attention, args)
-            .each_segment(slice.share, [&](const Sequence& sequence, Segment segment) {
+            .each_segment(slice.share, [&](const Sequence& sequence, const Segment& segment) {
                 attend(sequence, segment);
             });
     }
 
   private:
-    KV_INLINE void attend(const Sequence& sequence, Segment segment) const {
+    KV_INLINE void attend(const Sequence& sequence, const Segment& segment) const {
         constexpr AttentionSpec attention = spec.attention;
-        const auto queries = queries_of(thread, attention, args, THREADS, TEAM_WARPS * OCTETS * 8,
-                                        [&](u32 number) { return slice.query(number); });
+        const auto queries =
+            queries_of(thread, attention, args, {THREADS, spec.heads, WIDTH, slice.count},
+                       [&](u32 head, u32 number) { return slice.query(head, number); });
         const auto stage = [&](u32 number, u32 team) {
-            return reinterpret_cast<u8*>(queries.shared()) +
+            return shared_address(queries.shared()) +
                    (number * spec.teams + team) * spec.stage_bytes;
         };
-        const u32 tiles = segment.end_tile - segment.first_tile;
-        const auto boundary = [&](u32 team) {
-            return segment.first_tile + tiles * team / spec.teams;
+        Feed<Specs> feed(args, slice, sequence, segment, team, warp, lane);
+        Tile pending[STAGES - 1] = {};
+        const auto start_tile = [&](u32 number) {
+            KV_UNROLL
+            for (u32 i = 0; i + 2 < STAGES; i++) pending[i] = pending[i + 1];
+            pending[STAGES - 2] = feed.start(stage(number, team));
         };
-        Feed<Specs> feed(args, slice, sequence, warp, lane, boundary(team), boundary(team + 1));
-        Tile pending[STAGES - 1];
-        KV_UNROLL
-        for (u32 i = 0; i < STAGES - 1; i++) pending[i] = feed.start(stage(i, team));
 
         // The last stages are still free, so the queries pass through them.
-        float* staged = reinterpret_cast<float*>(stage(STAGES - 1, 0));
+        float* staged = queries.shared() + (STAGES - 1) * spec.teams * spec.stage_bytes / 4;
         const float scale = reader_of(attention.k, args.k).common_scale(slice.first_head + head()) *
                             Keys::FACTOR * args.scale;
         const float factor = reader_of(attention.v, args.v).common_scale(slice.first_head + head());
-        queries.load(sequence.batch, staged, QUERY_PITCH);
+        // Loads come back in order, so at most one tile goes ahead of the queries.
+        constexpr u32 TILES_AHEAD = THREADS > 128 && STAGES > 2;
+        KV_ROLLED
+        for (u32 number = 0; number < STAGES - 1; number++) {
+            if (number == TILES_AHEAD) queries.load(sequence.batch, staged, QUERY_PITCH);
+            start_tile(number);
+        }
         QueryOperand<Keys> operands[OCTETS];
+        Sight sights[OCTETS][2];
         KV_UNROLL
-        for (u32 n = 0; n < OCTETS; n++)
-            operands[n].load(staged + (first_query(n) + lane / 4) * QUERY_PITCH, lane, scale);
+        for (u32 n = 0; n < OCTETS; n++) {
+            const u32 own = head() * WIDTH + least(first_query(n) + lane / 4, slice.count - 1);
+            operands[n].load(staged + own * QUERY_PITCH, lane, scale);
+            KV_UNROLL
+            for (u32 i = 0; i < 2; i++) {
+                const Sight own = sequence.sight_of(slice.query(head(), own_query(n, i)));
+                sights[n][i] = {{kept(own.seen.first), kept(own.seen.end)}, own.mask};
+            }
+        }
         thread.sync_group();
 
         Softmax<Values> softmaxes[OCTETS];
@@ -119,12 +134,11 @@ class TensorCores {
             await_copies<STAGES - 2>();
             sync_team<TEAM_WARPS>(team);
             const Tile tile = pending[0];
-            KV_UNROLL
-            for (u32 i = 0; i + 2 < STAGES; i++) pending[i] = pending[i + 1];
-            pending[STAGES - 2] = feed.start(stage(spare, team));
+            start_tile(spare);
 
             float scores[OCTETS][4];
-            score(sequence, tile, Keys(stage(current, team), head(), lane), operands, scores);
+            score(sequence, sights, tile, Keys(stage(current, team), head(), lane), operands,
+                  scores);
             weigh(Values(stage(current, team), head(), lane), scores, softmaxes);
             spare = current;
             current = current + 1 == STAGES ? 0 : current + 1;
@@ -133,24 +147,24 @@ class TensorCores {
         thread.sync_group();
         KV_UNROLL
         for (u32 i = 0; i < 2 * OCTETS; i++) {
-            float* result = queries.result(team, first_query(i / 2) + lane % 4 * 2 + i % 2);
+            float* result = queries.result(team, head() * WIDTH + own_query(i / 2, i % 2));
             softmaxes[i / 2].store(i % 2, factor * Values::FACTOR, lane, result);
         }
-        queries.conclude(spec.teams, sequence.batch, segment.part);
+        queries.template conclude<spec.teams <= 4 ? spec.teams : 4>(spec.teams, sequence.batch,
+                                                                    segment.part);
     }
 
-    KV_INLINE void score(const Sequence& sequence, Tile tile, const Keys& keys,
-                         const QueryOperand<Keys> (&operands)[OCTETS],
+    KV_INLINE void score(const Sequence& sequence, const Sight (&sights)[OCTETS][2], Tile tile,
+                         const Keys& keys, const QueryOperand<Keys> (&operands)[OCTETS],
                          float (&scores)[OCTETS][4]) const {
         // The mask's loads come first, so that the products hide them.
         float biases[OCTETS][4] = {};
         if (tile.flags != Tile::PLAIN) {
             KV_UNROLL
             for (u32 i = 0; i < 4 * OCTETS; i++) {
-                const Query query = slice.query(first_query(i / 4) + lane % 4 * 2 + i % 2);
                 const u32 entry = lane / 4 + i / 2 % 2 * 8;
-                biases[i / 4][i % 4] =
-                    sequence.bias(query, tile.first_entry + entry, tile.flags >> entry & 1);
+                biases[i / 4][i % 4] = sequence.bias(sights[i / 4][i % 2], tile.first_entry + entry,
+                                                     tile.flags >> entry & 1);
             }
         }
         float dots[OCTETS][4] = {}, sums[OCTETS][4] = {};
@@ -205,15 +219,21 @@ class TensorCores {
     }
 
     KV_INLINE u32 head() const { return warp / spec.warps_a_head; }
-    KV_INLINE u32 first_query(u32 octet) const { return (warp * OCTETS + octet) * 8; }
+    KV_INLINE u32 first_query(u32 octet) const {
+        return (warp % spec.warps_a_head * OCTETS + octet) * 8;
+    }
+    // One of the two queries of an octet whose scores the lane has.
+    KV_INLINE u32 own_query(u32 octet, u32 i) const {
+        return first_query(octet) + lane % 4 * 2 + i;
+    }
 
     const Thread thread = {};
     const AttentionArgs& args;
     const Slice slice;
     const u32 lane = thread.index() % 32;
-    // The warp's number within its team.
-    const u32 warp = thread.index() / 32 % TEAM_WARPS;
-    const u32 team = thread.index() / 32 / TEAM_WARPS;
+    const u32 group_warp = thread.uniform(thread.index() / 32);
+    const u32 warp = group_warp % TEAM_WARPS;
+    const u32 team = group_warp / TEAM_WARPS;
 };
 
 }  // namespace kvrope

@@ -12,6 +12,7 @@
 
 #include "attention/halves.cuh"
 #include "attention/queries.h"
+#include "attention/stage.cuh"
 
 namespace kvrope {
 
@@ -44,10 +45,7 @@ class TileReader {
     static constexpr float FACTOR = HalfCodec<DTYPE>::FACTOR * (SCALES_CODES ? 0x1p-7f : 1.0f);
 
     // `head` counts from the team's first.
-    KV_INLINE TileReader(const u8* stage, u32 head, u32 lane)
-        : codes(stage + CODES.offset + head * CODES.head),
-          scales(stage + SCALES.offset + head * SCALES.head),
-          lane(lane) {}
+    KV_INLINE TileReader(u32 stage, u32 head, u32 lane) : stage(stage), head(head), lane(lane) {}
 
     // The element that a unit stands for in the first or the second half of a step.
     static constexpr u32 element(u32 step, u32 half, u32 unit) {
@@ -83,53 +81,57 @@ class TileReader {
     KV_INLINE float scale(u32 span, u32 later) const {
         if constexpr (!is_bare(DTYPE)) return header(span, later, 0);
         if constexpr (!HAS_GROUPS) return 1.0f;
-        const u8* row = scales + (lane / 4 + 8 * later) * SCALES.pitch;
-        const u32 bits =
-            CACHE.coding.scales == F32 ? reinterpret_cast<const u32*>(row)[span] : row[span];
+        constexpr u32 BYTES = block_bytes(CACHE.coding.scales);
+        const u32 at = locate(SCALES, lane / 4, later, 0, span * BYTES);
+        const u32 bits = BYTES == 4 ? load_shared<u32>(at) : load_shared<u8>(at);
         return scale_from(CACHE.coding, bits, 1.0f);
     }
 
     KV_INLINE float offset(u32 span, u32 later) const { return header(span, later, 2); }
 
   private:
-    static KV_INLINE u32 unit_at(const u8* address) {
-        return *reinterpret_cast<const u16*>(address);
-    }
-
     static constexpr u32 chunk_offset(u32 chunk) {
         constexpr u32 IN_BLOCK = BLOCK / 8 / PAIRS;
         if (is_bare(DTYPE)) return chunk * 16;
         return chunk / IN_BLOCK * block_bytes(DTYPE) + codes_at(DTYPE) + chunk % IN_BLOCK * 16;
     }
 
-    KV_INLINE float header(u32 block, u32 later, u32 at) const {
-        return from_f16(unit_at(codes + (lane / 4 + 8 * later) * CODES.pitch +
-                                block * block_bytes(DTYPE) + at));
+    // Byte `column + known` of the head, in one of the earlier or the later eight entries.
+    KV_INLINE u32 locate(PieceSpec piece, u32 entry, u32 later, u32 column, u32 known) const {
+        return place_in(stage, piece.pitch, entry, head * piece.head + column,
+                        piece.offset + later * 8 * piece.pitch + known);
     }
 
-    // The entry and the unit of the lower half of the lane's word.
-    KV_INLINE u32 own_entry(u32 later) const {
-        return 8 * later + (ROLE == KEYS ? lane / 4 : lane % 4 * 2);
+    KV_INLINE float header(u32 block, u32 later, u32 at) const {
+        return from_f16(
+            load_shared<u16>(locate(CODES, lane / 4, later, 0, block * block_bytes(DTYPE) + at)));
     }
-    KV_INLINE u32 own_unit() const { return ROLE == KEYS ? lane % 4 * 2 : lane / 4; }
+
+    // The entry and the unit of a half of the lane's word.
+    KV_INLINE u32 own_entry(u32 half) const {
+        return ROLE == KEYS ? lane / 4 : lane % 4 * 2 + half;
+    }
+    KV_INLINE u32 own_unit(u32 half) const { return ROLE == KEYS ? lane % 4 * 2 + half : lane / 4; }
 
     // Gives the words of two chunks, each for the earlier and the later eight entries. Past the
     // last chunk, it loads that again.
     KV_INLINE void load_words(u32 chunk, u32 (&words)[4]) const {
         const u32 next = least(chunk + 1, CHUNKS - 1);
         if constexpr (is_bare(DTYPE) && (CODES.offset | CODES.head) % 16 == 0) {
-            const u32 own = chunk + lane / 16 * (next - chunk);
-            return load_matrices<ROLE == VALUES>(codes + lane % 16 * CODES.pitch + own * 16, words);
+            const u32 row =
+                locate(CODES, lane % 16, 0, lane / 16 * (next - chunk) * 16, chunk * 16);
+            return load_matrices<ROLE == VALUES>(row, words);
         }
         KV_UNROLL
         for (u32 i = 0; i < 4; i++) {
             const u32 offset = chunk_offset(i < 2 ? chunk : next);
-            const u8* low = codes + own_entry(i % 2) * CODES.pitch + own_unit() * 2 + offset;
+            const auto at = [&](u32 half) {
+                return locate(CODES, own_entry(half), i % 2, own_unit(half) * 2, offset);
+            };
             if (ROLE == KEYS && ((CODES.offset + offset) | CODES.head) % 4 == 0) {
-                words[i] = *reinterpret_cast<const u32*>(low);
+                words[i] = load_shared<u32>(at(0));
             } else {
-                words[i] = pick_bytes(unit_at(low), unit_at(low + (ROLE == KEYS ? 2 : CODES.pitch)),
-                                      0x5410);
+                words[i] = pick_bytes(load_shared<u16>(at(0)), load_shared<u16>(at(1)), 0x5410);
             }
         }
     }
@@ -150,25 +152,29 @@ class TileReader {
 
     // Those of the lower or upper nibbles, shifted so that each half starts with its own unit's.
     KV_INLINE u32 fifth_bits(u32 block, u32 later, u32 upper) const {
-        const u8* at = codes + own_entry(later) * CODES.pitch + block * block_bytes(DTYPE) +
-                       header_bytes(DTYPE) + 2 * upper;
-        if (ROLE == KEYS) return (unit_at(at) >> 2 * own_unit() & 15) * 0x4001;
-        return pick_bytes(unit_at(at), unit_at(at + CODES.pitch), 0x5410) >> 2 * own_unit();
+        const u32 offset = block * block_bytes(DTYPE) + header_bytes(DTYPE) + 2 * upper;
+        const auto bits = [&](u32 half) {
+            return load_shared<u16>(locate(CODES, own_entry(half), later, 0, offset));
+        };
+        if (ROLE == KEYS) return (bits(0) >> 2 * own_unit(0) & 15) * 0x4001;
+        return pick_bytes(bits(0), bits(1), 0x5410) >> 2 * own_unit(0);
     }
 
     // The scales of the word's two units, times 2^7.
     KV_INLINE u32 scale_pair(u32 chunk, u32 later) const {
         constexpr u32 HALF_32768 = 0x7800;
-        const u32 group = (2 * chunk + own_unit() / 4) / (CACHE.coding.group / 16);
-        const u8* at = scales + own_entry(later) * SCALES.pitch + group;
+        constexpr u32 GROUP_UNITS = CACHE.coding.group / 4;
+        const auto bits = [&](u32 half) {
+            return load_shared<u8>(locate(SCALES, own_entry(half), later, own_unit(0) / GROUP_UNITS,
+                                          8 * chunk / GROUP_UNITS));
+        };
         u32 pairs[2];
-        HalfCodec<F8E4M3>::decode(pick_bytes(at[0], at[ROLE == KEYS ? 0 : SCALES.pitch], 0x4400),
-                                  pairs);
+        HalfCodec<F8E4M3>::decode(pick_bytes(bits(0), bits(1), 0x4400), pairs);
         return multiply_halves(pairs[1], HALF_32768 * BOTH);
     }
 
-    const u8* codes;
-    const u8* scales;
+    u32 stage;
+    u32 head;
     u32 lane;
 };
 

@@ -39,6 +39,7 @@ pub const HEADERS: &[(&str, &str)] = headers![
     "cuda" / "attention/halves.cuh",
     "cuda" / "attention/instructions.cuh",
     "cuda" / "attention/softmax.cuh",
+    "cuda" / "attention/stage.cuh",
     "cuda" / "attention/tensor_cores.cuh",
     "cuda" / "attention/tile.cuh",
     "cuda" / "entry.cu",

@@ -24,7 +24,7 @@ mirrored! {
         attention: AttentionSpec, planes: [PlaneSpec; 4],
         codes: [PieceSpec; 2], scales: [PieceSpec; 2],
         heads: u32, warps_a_head: u32, octets: u32, teams: u32, stages: u32, stage_bytes: u32,
-        row_lanes: u32, resident_groups: u32,
+        row_lanes: u32, budgeted_threads: u32,
     }
 
     struct CacheArgs { codes: OperandArgs, scales: ScalesArgs, rows: Rows }
@@ -37,7 +37,7 @@ mirrored! {
         indices: Indices, lengths: Indices, starts: Indices,
         index_limit: u64, window: u64, scratch: u64, fault: u64,
         page_size: Divisor, group_size: Divisor, slices: Divisor, sibling_slices: Divisor,
-        batches: u32, tokens: u32, heads: u32, entries: u32,
+        heads: Divisor, batches: u32, tokens: u32, entries: u32,
         shares: u32, least_share: u32, start_cost: u32, merged_queries: u32,
         scale: f32, soft_cap: f32,
     }

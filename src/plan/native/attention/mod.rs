@@ -9,6 +9,7 @@ use args::{
     ATTENTION_THREADS, AttentionArgs, AttentionSpec, CacheArgs, CacheSpec, PORTABLE_QUERIES,
     PORTABLE_STEP, TILE,
 };
+use tensor_cores::{Shape, Workload};
 
 use super::heads::{coding, dtype_of};
 use super::heads_args::{indices, operand_args, scales_args};
@@ -24,6 +25,9 @@ pub(crate) const SCRATCH_BYTES: u64 = 8 << 20;
 
 /// The groups of the portable kernel that a multiprocessor runs at once.
 const PORTABLE_GROUPS: u32 = 2;
+
+/// Setting a sequence up, or merging, takes about as long as so many rounds of tiles.
+const FEW_ROUNDS: u32 = 4;
 
 /// How a kernel's groups divide the work.
 struct Grid {
@@ -42,14 +46,12 @@ pub(super) fn plan(
     emit: &mut impl FnMut(&Launch) -> Result<()>,
 ) -> Result<()> {
     let mut args = arguments(op, target)?;
-    let is_wide = op.q.shape[1] * op.group_size() > 8;
-    let tuned = tensor_cores::best(op, is_wide, target);
-    let (kernel, grid) = match tuned.filter(|(spec, _)| has(&Kernel::TensorAttention(*spec))) {
-        Some((spec, planes)) => {
+    let tuned = Shape::best(op, Workload::of(op, target), target);
+    let (kernel, grid) = match tuned.filter(|shape| has(&Kernel::TensorAttention(shape.spec))) {
+        Some(Shape { spec, planes, resident_groups }) => {
             args.planes = planes;
-            let (width, resident_groups) = (spec.slice_width(), spec.resident_groups);
-            let grid =
-                Grid { heads: spec.heads, width, tiles_abreast: spec.teams, resident_groups };
+            let (heads, width) = (spec.heads, spec.slice_width());
+            let grid = Grid { heads, width, tiles_abreast: spec.teams, resident_groups };
             (Kernel::TensorAttention(spec), grid)
         }
         None => {
@@ -69,15 +71,18 @@ pub(super) fn plan(
     if args.shares == 0 {
         return Ok(());
     }
-    let jobs = args.batches.min(args.shares - 1);
-    let groups = jobs * (args.tokens * args.heads).div_ceil(args.merged_queries);
+    // Many sequences have few partial results each, so a group of the merge takes several queries.
+    let (jobs, queries) = (args.batches.min(args.shares - 1), args.tokens * args.heads.value);
+    args.merged_queries =
+        (jobs * queries / target.multiprocessors).min(merge.value_teams() / 2).max(1);
+    let groups = jobs * queries.div_ceil(args.merged_queries);
     emit(&Launch { kernel: Kernel::MergeAttention(merge), args: Args::Attention(args), groups })
 }
 
 pub(super) fn kernels(op: &Attention, target: &Target) -> impl Iterator<Item = Kernel> {
-    let tuned = [false, true].map(|is_wide| tensor_cores::best(op, is_wide, target));
+    let tuned = Workload::ALL.map(|workload| Shape::best(op, workload, target));
     let dense = tuned.iter().any(Option::is_none).then(|| portable_kernel(op, true, target));
-    let tuned = tuned.into_iter().flatten().map(|(spec, _)| Kernel::TensorAttention(spec));
+    let tuned = tuned.into_iter().flatten().map(|shape| Kernel::TensorAttention(shape.spec));
     let general = portable_kernel(op, false, target);
     tuned.chain(dense).chain([general, Kernel::MergeAttention(merge_spec(op, target))])
 }
@@ -86,23 +91,19 @@ pub(super) fn kernels(op: &Attention, target: &Target) -> impl Iterator<Item = K
 /// number of groups.
 fn share_out(args: &mut AttentionArgs, grid: &Grid, merge: &AttentionSpec, target: &Target) -> u32 {
     let siblings = (args.tokens * args.group_size.value).div_ceil(grid.width);
-    let slices = args.heads / args.group_size.value / grid.heads * siblings;
+    let slices = args.heads.value / args.group_size.value / grid.heads * siblings;
     (args.slices, args.sibling_slices) =
         (Divisor::new(slices.into()), Divisor::new(siblings.into()));
     args.least_share = grid.tiles_abreast;
-    args.start_cost = if args.batches == 1 { 1 } else { grid.tiles_abreast };
-    // Many sequences have few partial results each, so a group of the merge takes several queries.
-    args.merged_queries = args.batches.min(4).min(merge.value_teams());
+    args.start_cost = if args.batches == 1 { 1 } else { FEW_ROUNDS * grid.tiles_abreast };
 
     let tiles = args.entries.div_ceil(TILE);
-    // A mask pads the tiles by less than this.
-    let cost = u64::from(args.batches) * u64::from(args.start_cost + tiles + TILE);
-    let parts = 2 * u64::from(args.tokens * args.heads) * u64::from(merge.partial_bytes());
+    let cost = u64::from(args.batches) * u64::from(args.start_cost + tiles);
+    let parts = 2 * u64::from(args.tokens * args.heads.value) * u64::from(merge.partial_bytes());
     let shares = u64::from(target.multiprocessors * grid.resident_groups / slices)
         .min(SCRATCH_BYTES / parts)
         .min(cost / u64::from(args.least_share));
-    // A group gets through a few rounds of tiles in less time than the merge takes.
-    let is_cut = shares > 1 && tiles > 2 * grid.tiles_abreast && cost < Divisor::LIMIT;
+    let is_cut = shares > 1 && tiles > FEW_ROUNDS * grid.tiles_abreast && cost < Divisor::LIMIT;
     args.shares = if is_cut { shares as u32 } else { 0 };
     slices * if is_cut { args.shares } else { args.batches }
 }
@@ -195,7 +196,7 @@ fn arguments(op: &Attention, target: &Target) -> Result<AttentionArgs> {
         group_size: Divisor::new(op.group_size()),
         batches,
         tokens,
-        heads,
+        heads: Divisor::new(heads.into()),
         entries: op.entries as u32,
         scale: op.scale,
         soft_cap: op.soft_cap.unwrap_or(0.0),

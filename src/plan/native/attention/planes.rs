@@ -107,8 +107,7 @@ impl Planes {
         if width < 4 || bytes > span.used + span.used / 8 {
             return None;
         }
-        // With an odd number of 16 bytes between them, eight rows lie in different banks.
-        let pitch = (bytes.div_ceil(ACCESS) | 1) as u32 * ACCESS as u32;
+        let pitch = bytes.next_multiple_of(ACCESS) as u32;
         self.specs[index] = PlaneSpec {
             bytes: bytes as u32,
             width: width as u32,
@@ -120,13 +119,5 @@ impl Planes {
             PlaneArgs { address: span.start, batch, head, rows: Rows::of(rows).ok()? };
         self.stage_bytes += TILE * pitch;
         Some(())
-    }
-
-    /// The copies that a slot takes, and their bytes.
-    pub fn copies(&self) -> (u32, u32) {
-        let used = self.specs.iter().filter(|plane| plane.bytes != 0);
-        used.fold((0, 0), |(copies, bytes), plane| {
-            (copies + plane.bytes / plane.width, bytes + plane.bytes)
-        })
     }
 }
