@@ -19,7 +19,7 @@ use crate::DeviceInfo;
 use crate::backend::native::{Driver, KernelCache};
 use crate::backend::{StreamId, Timeline};
 use crate::error::{Error, Result};
-use crate::plan::native::{Kernel, Launch, Target, source};
+use crate::plan::native::{Kernel, Launch, Target, TensorCores, source};
 
 /// A kernel has to ask for more shared memory than this.
 const USUAL_SHARED_BYTES: u32 = 48 << 10;
@@ -159,17 +159,19 @@ impl Gpu {
     }
 }
 
-/// `KVROPE_TENSOR_CORES=0` lets a new card check the kernel that older ones run.
+/// `KVROPE_ATTENTION` lets small cases check the kernels that older cards (`portable`) and larger
+/// calls (`long`) get.
 fn target_of(card: Card) -> Result<Target> {
     use CUdevice_attribute::*;
     let multiprocessors = card.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
     let threads = card.attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?;
     let shared_bytes = card.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
-    let has_tensor_cores = card.architecture()? >= FIRST_WITH_ASYNC_COPIES
-        && std::env::var_os("KVROPE_TENSOR_CORES").is_none_or(|value| value != "0");
-    let tensor_core_bytes = has_tensor_cores.then_some(shared_bytes);
+    let forced = std::env::var_os("KVROPE_ATTENTION").unwrap_or_default();
+    let has_tensor_cores = card.architecture()? >= FIRST_WITH_ASYNC_COPIES && forced != "portable";
+    let tensor_cores =
+        has_tensor_cores.then_some(TensorCores { shared_bytes, has_short_calls: forced != "long" });
     let resident_threads = u64::from(multiprocessors * threads);
-    Ok(Target { multiprocessors, resident_threads, tensor_core_bytes, ..Target::H100 })
+    Ok(Target { multiprocessors, resident_threads, tensor_cores, ..Target::H100 })
 }
 
 fn check_allocation(status: CUresult, bytes: u64) -> Result<()> {

@@ -129,15 +129,8 @@ impl Driver for Queue {
     fn target(&self) -> Target {
         let Self { subgroup, multiprocessors, chunk_counts, fault, .. } = *self;
         // With one count of chunks, the number of threads decides nothing.
-        let (resident_threads, tensor_core_bytes) = (0, None);
-        Target {
-            subgroup,
-            resident_threads,
-            multiprocessors,
-            tensor_core_bytes,
-            chunk_counts,
-            fault,
-        }
+        let (resident_threads, tensor_cores) = (0, None);
+        Target { subgroup, resident_threads, multiprocessors, tensor_cores, chunk_counts, fault }
     }
 
     fn row_fault(&self) -> &AtomicU32 {

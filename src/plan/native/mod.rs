@@ -33,12 +33,20 @@ pub(crate) struct Target {
     /// Threads that the device runs at once.
     pub resident_threads: u64,
     pub multiprocessors: u32,
-    /// The shared memory that a group can have, if the device's tensor cores can be used.
-    pub tensor_core_bytes: Option<u32>,
+    pub tensor_cores: Option<TensorCores>,
     /// How many chunks a thread of a tuned kernel can take, the fewest first.
     pub chunk_counts: &'static [u32],
     /// The address of the row fault's word.
     pub fault: u64,
+}
+
+/// What attention's tensor-core kernel can count on.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct TensorCores {
+    /// The most that a group can have.
+    pub shared_bytes: u32,
+    /// Whether short calls get a kernel of their own.
+    pub has_short_calls: bool,
 }
 
 /// What the size of a call decides about its tuned kernel.
@@ -55,7 +63,7 @@ impl Target {
         subgroup: 32,
         resident_threads: 132 * 2048,
         multiprocessors: 132,
-        tensor_core_bytes: Some(227 << 10),
+        tensor_cores: Some(TensorCores { shared_bytes: 227 << 10, has_short_calls: true }),
         chunk_counts: &[1, 2, 4],
         fault: 0,
     };

@@ -47,9 +47,9 @@ impl Workload {
         let bytes = (octets * head_bytes).saturating_mul(op.entries);
         // With a mask the tokens are often of different sequences, and then share no tile.
         let sharing_tokens = if op.mask.is_some() { 1 } else { tokens };
-        if op.entries <= Self::SHORT_ENTRIES
-            || bytes <= Self::SHORT_BYTES * u64::from(target.multiprocessors)
-        {
+        let is_short = op.entries <= Self::SHORT_ENTRIES
+            || bytes <= Self::SHORT_BYTES * u64::from(target.multiprocessors);
+        if is_short && target.tensor_cores.is_some_and(|cores| cores.has_short_calls) {
             Self::Short
         } else if sharing_tokens * op.group_size() > 8 {
             Self::Wide
@@ -117,7 +117,7 @@ impl Shape {
         workload: Workload,
         target: &Target,
     ) -> Option<Self> {
-        let shared_bytes = target.tensor_core_bytes?.saturating_sub(MERGE_BYTES);
+        let shared_bytes = target.tensor_cores?.shared_bytes.saturating_sub(MERGE_BYTES);
         let team_warps = heads * warps.a_head;
         let planes = Planes::new(op, heads.into()).filter(|_| team_warps <= warps.fitting)?;
 
