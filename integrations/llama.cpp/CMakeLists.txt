@@ -28,29 +28,29 @@ add_subdirectory(backend)
 set(CMAKE_CXX_STANDARD 17)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 include_directories(SYSTEM ${LLAMA_SOURCE}/ggml/src)
+include_directories(common)
 
 # A library of its own, so that changing it doesn't mean compiling ggml-cuda again.
 add_library(kvrope-llama
-    hook/device.cpp hook/lane.cpp hook/layer.cpp hook/order.cpp hook/pass.cpp hook/report.cpp)
-target_include_directories(kvrope-llama PUBLIC hook PRIVATE common)
+    hook/attention.cpp hook/call.cpp hook/device.cpp hook/lane.cpp hook/layer.cpp hook/miniature.cpp
+    hook/order.cpp hook/pass.cpp hook/report.cpp hook/trial.cpp)
+target_include_directories(kvrope-llama PUBLIC hook)
 target_link_libraries(kvrope-llama PUBLIC kvrope::kvrope ggml-base)
 
 if(GGML_CUDA)
     set_property(SOURCE ${LLAMA_SOURCE}/ggml/src/ggml-cuda/ggml-cuda.cu TARGET_DIRECTORY ggml-cuda
         APPEND PROPERTY COMPILE_DEFINITIONS GGML_KVROPE)
     target_link_libraries(ggml-cuda PRIVATE kvrope-llama)
-    # The hook lets attention start before Q is written. Attention waits for it, but the compiler
-    # moves loads through a `__restrict__` pointer ahead of that wait.
-    file(GLOB_RECURSE attention ${LLAMA_SOURCE}/ggml/src/ggml-cuda/fattn*.cu)
-    set_property(SOURCE ${attention} TARGET_DIRECTORY ggml-cuda
-        APPEND PROPERTY COMPILE_DEFINITIONS __restrict__=)
     # kvrope opens NVRTC by name. With the toolkit's own already loaded, no search path matters.
     find_package(CUDAToolkit REQUIRED)
     target_link_libraries(kvrope-llama PRIVATE -Wl,--no-as-needed CUDA::nvrtc)
 endif()
 
 add_executable(kvrope-compare tests/compare.cpp)
+target_compile_options(kvrope-compare PRIVATE -Wno-deprecated-declarations)
 target_link_libraries(kvrope-compare PRIVATE kvrope-llama llama ${CMAKE_DL_LIBS})
 
-add_library(kvrope-turns MODULE measure/turns.cpp)
-target_link_libraries(kvrope-turns PRIVATE kvrope::kvrope llama ${CMAKE_DL_LIBS})
+# It fills a cache through llama.cpp's internals, so it fits only the pinned version.
+add_executable(kvrope-speed EXCLUDE_FROM_ALL measure/speed.cpp)
+target_include_directories(kvrope-speed SYSTEM PRIVATE ${LLAMA_SOURCE}/src)
+target_link_libraries(kvrope-speed PRIVATE llama ${CMAKE_DL_LIBS})

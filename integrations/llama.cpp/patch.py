@@ -6,21 +6,27 @@ import hashlib
 import re
 import sys
 from pathlib import Path
+from string import Template
 
 CUDA = "ggml/src/ggml-cuda/ggml-cuda.cu"
+CACHE = "src/llama-kv-cache.cpp"
 MARK = "  // inserted by kvrope"
 LOOP = "ggml_cuda_graph_evaluate_and_capture"
 
-# Each is a function of ggml-cuda.cu or None, a pattern that just one of its lines starts with, and
-# what goes before that line. Without GGML_KVROPE they compile to nothing.
-INSERTIONS: list[tuple[str | None, str, list[str]]] = [
+# Each is a function of ggml-cuda.cu or None, a pattern that just one of its lines starts with,
+# whether to insert after that line or before it, and what. Without GGML_KVROPE they compile to
+# nothing.
+INSERTIONS: list[tuple[str | None, str, bool, list[str]]] = [
     (
         None,
-        r"#include <algorithm>",
+        r'#include "ggml-cuda\.h"',
+        True,
         [
             "#ifdef GGML_KVROPE",
             '#include "kvrope-llama.h"',
             "#define KVROPE(...) __VA_ARGS__",
+            "#define KVROPE_TARGET(i) {ggml_backend_reg_dev_get(ggml_backend_cuda_reg(), i), "
+            "KVROPE_BACKEND_CUDA, $ordinal(i), $slots_agree}",
             "#else",
             "#define KVROPE(...)",
             "#endif",
@@ -29,59 +35,52 @@ INSERTIONS: list[tuple[str | None, str, list[str]]] = [
     (
         LOOP,
         r"for \(int i = 0; i < cgraph->n_nodes; i\+\+\)",
+        False,
         [
-            "KVROPE(kvrope::llama::Pass kvrope_pass(cgraph, "
-            "{KVROPE_BACKEND_CUDA, ggml_cuda_get_physical_device(cuda_ctx->device)}, "
-            "kvrope::llama::forked_in(stream_ctx.concurrent_events));)"
+            "KVROPE(kvrope::llama::Pass kvrope_pass(cgraph, KVROPE_TARGET(cuda_ctx->device), "
+            "!cuda_ctx->stream_context().concurrent_events.empty());)"
         ],
     ),
     (
         LOOP,
-        r"if \(ggml_cuda_is_view_or_noop\(node\)\)",
+        r"if \((ggml_cuda_is_view_or_noop|ggml_is_empty)\(node\)",
+        False,
         ["KVROPE(kvrope_pass.before(i, cuda_ctx->stream());)"],
     ),
     (
         "ggml_backend_cuda_graph_optimize",
-        r"const bool disable_fusion\b",
-        ["KVROPE(kvrope::llama::arrange(cgraph, params);)"],
+        r"ggml_backend_cuda_context \* cuda_ctx =.*;",
+        True,
+        [
+            "KVROPE(const kvrope::llama::Arranger kvrope_arranger(cgraph, "
+            "[&] { return !cuda_ctx->stream_context().concurrent_events.empty(); });)"
+        ],
+    ),
+    (
+        "ggml_backend_cuda_device_supports_op",
+        r"case GGML_OP_FLASH_ATTN_EXT:",
+        True,
+        ["KVROPE(if (kvrope::llama::stands_in(op, KVROPE_TARGET(dev_ctx->device))) return true;)"],
     ),
 ]
 
-# The functions whose behaviour the hook relies on and can't check as it runs, each with a digest of
-# its code and what to confirm before accepting another.
-RELIED_ON = [
-    (
-        CUDA,
-        LOOP,
-        "657c3dce68f9",
-        "skips nodes that lack the COMPUTE flag, and joins streams before a node",
-    ),
-    (
-        "ggml/src/ggml-impl.h",
-        "ggml_can_fuse_ext",
-        "50c9e3a515f2",
-        "fuses no node without that flag",
-    ),
-    (
-        "ggml/src/ggml.c",
-        "ggml_can_fuse_subgraph_ext",
-        "cda6546beb6e",
-        "fuses no node without that flag",
-    ),
-    (
-        "ggml/src/ggml.c",
-        "ggml_rope_impl",
-        "14646d32e7fd",
-        "lays out its parameters as rope_of reads them",
-    ),
-    ("src/llama-kv-cache.cpp", "set_input_k_idxs", "c5531e455487", "gives each token's slot"),
-    (
-        "src/llama-kv-cache.cpp",
-        "set_input_v_idxs",
-        "06b58cf770ed",
-        "gives the same slots as for the keys",
-    ),
+# The hook hides a node from ggml by clearing this flag, so each of these functions must test it.
+FLAG = "GGML_TENSOR_FLAG_COMPUTE"
+HEED_THE_FLAG = [
+    (CUDA, LOOP),
+    ("ggml/src/ggml-impl.h", "ggml_can_fuse_ext"),
+    ("ggml/src/ggml.c", "ggml_can_fuse_subgraph_ext"),
 ]
+
+# The hook doesn't compile without these, which are the youngest of the names that it uses.
+NAMES = {
+    "ggml/include/ggml.h": ["GGML_HINT_SRC0_IS_HADAMARD", "GGML_ROPE_TYPE_IMROPE"],
+    "ggml/src/ggml-impl.h": ["ggml_node_get_use_count"],
+}
+
+# No graph shows that these two give a token's keys and its values the same slot, so their code is
+# known by its digest.
+SLOTS = {"set_input_k_idxs": "c5531e455487", "set_input_v_idxs": "06b58cf770ed"}
 
 
 class MisfitError(Exception):
@@ -108,32 +107,52 @@ def definition(lines: list[str], function: str) -> range:
     raise MisfitError(f"it has no function {function}")
 
 
-def digest(lines: list[str], function: str) -> str:
-    """Changes with a function's code, but not with its comments or its layout."""
-    code = "".join(lines[i] for i in definition(lines, function))
-    return hashlib.sha256(re.sub(r"//.*|\s", "", code).encode()).hexdigest()[:12]
+def code_of(checkout: Path, file: str, function: str) -> str:
+    """A function without its comments and its layout."""
+    lines = read(checkout, file)
+    return re.sub(r"//.*|\s", "", "".join(lines[i] for i in definition(lines, function)))
 
 
-def check_behaviour(checkout: Path) -> None:
-    changes = [
-        f"\n  {function} in {file}, now {found}, which must be one that {promise}"
-        for file, function, known, promise in RELIED_ON
-        if (found := digest(read(checkout, file), function)) != known
-    ]
-    if changes:
-        raise MisfitError("these functions have changed:" + "".join(changes))
+def slots_agree(checkout: Path) -> bool:
+    try:
+        for function, known in SLOTS.items():
+            found = hashlib.sha256(code_of(checkout, CACHE, function).encode()).hexdigest()[:12]
+            if found != known:
+                raise MisfitError(f"{function} in {CACHE} has the new digest {found}")
+    except MisfitError as error:
+        print(f"kvrope will take attention, but leave the cache's writes to ggml: {error}")
+        return False
+    return True
 
 
-def with_insertions(original: list[str]) -> list[str]:
-    lines = list(original)
-    for function, pattern, inserted in INSERTIONS:
-        scope = definition(lines, function) if function else range(len(lines))
-        places = [i for i in scope if re.match(pattern, lines[i].lstrip())]
+def check_features(checkout: Path) -> None:
+    for file, names in NAMES.items():
+        code = "".join(read(checkout, file))
+        if absent := [name for name in names if name not in code]:
+            raise MisfitError(f"{file} has no {absent[0]}")
+    for file, function in HEED_THE_FLAG:
+        if FLAG not in code_of(checkout, file, function):
+            raise MisfitError(f"{function} in {file} doesn't test {FLAG}")
+
+
+def with_insertions(checkout: Path) -> list[str]:
+    lines = read(checkout, CUDA)
+    check_features(checkout)
+    ordinal = "ggml_cuda_get_physical_device"
+    features = {
+        "ordinal": ordinal if ordinal in "".join(lines) else "",
+        "slots_agree": str(slots_agree(checkout)).lower(),
+    }
+    for scope, pattern, is_after, inserted in INSERTIONS:
+        numbers = definition(lines, scope) if scope else range(len(lines))
+        places = [i for i in numbers if re.match(pattern, lines[i].lstrip())]
         if len(places) != 1:
-            raise MisfitError(f"{len(places)} lines of {function or CUDA} match /{pattern}/")
-        anchor = lines[places[0]]
+            raise MisfitError(f"{len(places)} lines of {scope or CUDA} match /{pattern}/")
+        anchor, place = lines[places[0]], places[0] + is_after
         indent, ending = anchor[: -len(anchor.lstrip())], anchor[len(anchor.rstrip("\r\n")) :]
-        lines[places[0] : places[0]] = [indent + line + MARK + ending for line in inserted]
+        lines[place:place] = [
+            indent + Template(line).substitute(features) + MARK + ending for line in inserted
+        ]
     return lines
 
 
@@ -144,10 +163,7 @@ def main() -> None:
     arguments = parser.parse_args()
     checkout = arguments.checkout
     try:
-        lines = read(checkout, CUDA)
-        if arguments.action != "undo":
-            check_behaviour(checkout)
-            lines = with_insertions(lines)
+        lines = read(checkout, CUDA) if arguments.action == "undo" else with_insertions(checkout)
     except MisfitError as error:
         sys.exit(
             f"kvrope does not fit the llama.cpp in {checkout}: {error}\n"

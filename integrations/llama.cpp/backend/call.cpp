@@ -45,6 +45,9 @@ Call::Call(Device& device, const Chain& chain, Factors* factors)
         set(chain.front());
     } else if (op == GGML_OP_SET_ROWS) {
         set_rows(chain.front());
+    } else if (op == GGML_OP_FLASH_ATTN_EXT && is_understood(chain.front())) {
+        op_ = attention_of(chain.front(), chain.front(),
+                           [&](auto tensor, auto view) { return keep(tensor, view); });
     }
 }
 

@@ -2,7 +2,7 @@
 """Runs ggml's test-backend-ops on one kvrope device, and ends with `N passed, M failed`.
 
 A case fails if its result is wrong, if it never reports, or if kvrope calls it unsupported when it
-neither quantises to nor decodes from a type that kvrope lacks.
+needs no type and no feature of attention that kvrope lacks.
 
 Build ggml's CPU back end with OpenMP and without AVX. Its AVX code breaks q8_0's ties otherwise
 than ggml's own definition does, which fails the two copies from bf16 to q8_0.
@@ -10,6 +10,7 @@ than ggml's own definition does, which fails the two copies from bf16 to q8_0.
 
 import argparse
 import csv
+import json
 import math
 import os
 import re
@@ -22,10 +23,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-OPERATIONS = {"SET", "CPY", "DUP", "CONT", "ROPE", "ROPE_BACK", "SET_ROWS"}
+OPERATIONS = {"SET", "CPY", "DUP", "CONT", "ROPE", "ROPE_BACK", "SET_ROWS", "FLASH_ATTN_EXT"}
 FUSIONS = {"ROPE_SET_ROWS", "RMS_NORM_MUL_ROPE"}
 # Listed apart from the back end's own table, so that a type which drops out of that is noticed.
 CODECS = {"f32", "f16", "bf16", "f8_e4m3", "q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "iq4_nl", "i32"}
+ATTENTION_SIZES = {"hs", "hsk", "hsv", "nh", "nr23", "gqa", "kv", "nb", "n_cells", "n_kv_max"}
 WIDEST_HEAD = 16384
 # test-backend-ops takes a regular expression, and the C++ library limits its size.
 MOST_CASES_A_PROCESS = 200
@@ -33,7 +35,13 @@ MOST_CASES_A_PROCESS = 200
 PASSED = "passed"
 HELPED = "passed, with sums or other nodes that aren't kvrope's on ggml's CPU back end"
 NO_CODEC = "unsupported, as kvrope lacks the quantised type"
+NO_FEATURE = "unsupported, as kvrope lacks ALiBi, and masks that repeat over some heads"
 NO_REFERENCE = "not run, as ggml's CPU back end has no result to compare with"
+NO_FAILURES = (PASSED, HELPED, NO_CODEC, NO_FEATURE, NO_REFERENCE)
+
+
+def is_size(parameter: str) -> bool:
+    return parameter[:2] == "ne" or parameter in ATTENTION_SIZES
 
 
 @dataclass(frozen=True)
@@ -48,15 +56,29 @@ class Case:
     def fields(self) -> dict[str, str]:
         return dict(re.findall(r"(\w+)=(\[.*?\]|[^,]*)", self.parameters))
 
-    def lacks_codec(self) -> bool:
-        types = {self.fields.get("type_src"), self.fields.get("type_dst")}
-        return len(types) == 2 and not types <= CODECS
+    def lack(self) -> str | None:
+        """Why kvrope may refuse it."""
+        copied = {self.fields.get("type_src"), self.fields.get("type_dst")}
+        read = {self.fields.get(name, "f16") for name in ("type_K", "type_V", "type_KV")}
+        if (len(copied) == 2 and not copied <= CODECS) or not read <= CODECS:
+            return NO_CODEC
+        has_alibi = float(self.fields.get("max_bias", 0)) > 0
+        return NO_FEATURE if has_alibi or self.mask_repeats() else None
+
+    def mask_repeats(self) -> bool:
+        """Whether a mask has more heads than one, but fewer than Q, which no stride expresses."""
+        mask_heads = int(self.fields.get("mask_heads", 1))
+        if mask_heads == 1:
+            return "mask_ne23" in self.fields
+        return mask_heads < int(self.fields["nh"]) * json.loads(self.fields["nr23"])[0]
 
     @cached_property
     def sizes(self) -> list[int]:
-        """Of the first tensor, innermost first."""
-        sizes = next(value for name, value in self.fields.items() if name[:2] == "ne")
-        return [int(size) for size in sizes.strip("[]").split(",")]
+        """Of the first tensor, innermost first, or the sizes that attention's time grows with."""
+        text = ",".join(value for name, value in self.fields.items() if is_size(name))
+        if self.operation != "FLASH_ATTN_EXT":
+            text = text.partition("]")[0]
+        return [int(size) for size in re.findall(r"-?\d+", text)]
 
     def needs_host(self) -> bool:
         """Whether it has a sum, a weight for every element, or a norm wider than any head."""
@@ -68,15 +90,15 @@ class Case:
 
     def traits(self) -> set[tuple[object, ...]]:
         """Each value of each parameter but the sizes, and the pair of types, in this operation."""
-        values = [item for item in self.fields.items() if item[0][:2] != "ne"]
-        types = tuple(value for name, value in values if name in ("type_src", "type_dst"))
+        values = [item for item in self.fields.items() if not is_size(item[0])]
+        types = tuple(value for name, value in values if name.startswith("type_"))
         return {(self.operation, self.needs_host(), *trait) for trait in [*values, types]}
 
 
 def covering_part(cases: list[Case]) -> list[Case]:
     """Few and small cases that between them have every trait of those that kvrope can run."""
-    by_size = sorted(cases, key=lambda case: math.prod(case.sizes))
-    missing = {case: case.traits() for case in by_size if not case.lacks_codec()}
+    by_size = sorted(cases, key=lambda case: math.prod(filter(None, case.sizes)))
+    missing = {case: case.traits() for case in by_size if not case.lack()}
     chosen = set()
     while missing:
         best = max(missing, key=lambda case: len(missing[case]))
@@ -130,7 +152,7 @@ class Suite:
             return row["error_message"] or (HELPED if case.needs_host() else PASSED)
         if self.device not in row["backend_name"]:
             return NO_REFERENCE
-        return NO_CODEC if case.lacks_codec() else "unsupported"
+        return case.lack() or "unsupported"
 
     def run(self, batch: list[Case]) -> list[tuple[Case, str]]:
         """The host may help only the cases that need it, so it can't stand in for kvrope."""
@@ -149,7 +171,7 @@ class Suite:
 
 
 def is_failure(verdict: str) -> bool:
-    return verdict not in (PASSED, HELPED, NO_CODEC, NO_REFERENCE)
+    return verdict not in NO_FAILURES
 
 
 def batches(cases: list[Case], jobs: int) -> Iterator[list[Case]]:
@@ -173,7 +195,7 @@ def report(verdicts: Iterable[tuple[Case, str]]) -> int:
         counts["failed" if is_failure(verdict) else verdict] += 1
         if is_failure(verdict):
             print(f"FAILED {case}: {verdict}", flush=True)
-    for verdict in (PASSED, HELPED, NO_CODEC, NO_REFERENCE):
+    for verdict in NO_FAILURES:
         print(f"{counts[verdict]:6} {verdict}")
     passed = counts[PASSED] + counts[HELPED]
     print(f"{passed} passed, {counts['failed']} failed")

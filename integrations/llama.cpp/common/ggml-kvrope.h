@@ -1,4 +1,4 @@
-// ggml's types, tensors and RoPE parameters, in the terms of kvrope's C interface.
+// ggml's types, tensors and parameters, in the terms of kvrope's C interface.
 
 #pragma once
 
@@ -8,6 +8,7 @@
 #include <initializer_list>
 #include <map>
 #include <memory>
+#include <string_view>
 #include <tuple>
 #include <vector>
 
@@ -35,18 +36,18 @@ Struct blank() {
     return value;
 }
 
-// 0, which every operation refuses, if kvrope has no codec for `type`.
+// 0, which every operation refuses, if kvrope has no codec for `type`. It goes by name, since not
+// every ggml has all of these.
 inline kvrope_dtype dtype_of(ggml_type type) {
-    static constexpr std::pair<ggml_type, kvrope_dtype> known[] = {
-        {GGML_TYPE_F32, KVROPE_F32},   {GGML_TYPE_F16, KVROPE_F16},
-        {GGML_TYPE_BF16, KVROPE_BF16}, {GGML_TYPE_F8_E4M3, KVROPE_F8E4M3},
-        {GGML_TYPE_Q8_0, KVROPE_Q8_0}, {GGML_TYPE_Q4_0, KVROPE_Q4_0},
-        {GGML_TYPE_Q4_1, KVROPE_Q4_1}, {GGML_TYPE_Q5_0, KVROPE_Q5_0},
-        {GGML_TYPE_Q5_1, KVROPE_Q5_1}, {GGML_TYPE_IQ4_NL, KVROPE_IQ4_NL},
-        {GGML_TYPE_I32, KVROPE_I32},   {GGML_TYPE_I64, KVROPE_I64},
+    static constexpr std::pair<std::string_view, kvrope_dtype> known[] = {
+        {"f32", KVROPE_F32},        {"f16", KVROPE_F16},   {"bf16", KVROPE_BF16},
+        {"f8_e4m3", KVROPE_F8E4M3}, {"q8_0", KVROPE_Q8_0}, {"q4_0", KVROPE_Q4_0},
+        {"q4_1", KVROPE_Q4_1},      {"q5_0", KVROPE_Q5_0}, {"q5_1", KVROPE_Q5_1},
+        {"iq4_nl", KVROPE_IQ4_NL},  {"i32", KVROPE_I32},   {"i64", KVROPE_I64},
     };
+    const std::string_view name = ggml_type_name(type);
     for (const auto& [theirs, ours] : known) {
-        if (theirs == type) return ours;
+        if (theirs == name) return ours;
     }
     return 0;
 }
@@ -137,6 +138,69 @@ inline kvrope_rope rope_of(const ggml_tensor* node) {
     std::copy_n(words + 11, GGML_MROPE_SECTIONS, rope.sections);
     rope.offset = words[15];
     return rope;
+}
+
+// The sources and parameters of a FLASH_ATTN_EXT node.
+namespace flash {
+enum Source { Q, K, V, MASK, SINKS, ROWS, SOURCES };
+enum Parameter { SCALE, ALIBI, SOFT_CAP, PRECISION, MOST_ENTRIES_SEEN, PARAMETERS };
+}  // namespace flash
+
+// Whether kvrope has a counterpart for all that `node` is given. A later ggml may use more of a
+// node's parameters and sources, and leaves them zero where they change nothing.
+inline bool is_understood(const ggml_tensor* node) {
+    const auto has_only = [&](int parameters, int sources) {
+        const auto is_unused = [](auto value) { return !value; };
+        return std::all_of(node->op_params + parameters, std::end(node->op_params), is_unused) &&
+               std::all_of(node->src + sources, std::end(node->src), is_unused);
+    };
+    switch (node->op) {
+        case GGML_OP_CONT:
+            return has_only(0, 1);
+        case GGML_OP_MUL:
+        case GGML_OP_DIV:
+            return has_only(0, 2);
+        case GGML_OP_SET_ROWS:
+            return has_only(0, 3);
+        case GGML_OP_RMS_NORM:
+            return has_only(1, 1);
+        case GGML_OP_MUL_MAT:
+            return has_only(2, 2);
+        case GGML_OP_ROPE:
+            return has_only(16, 3) && node->op_params[0] == 0;
+        case GGML_OP_FLASH_ATTN_EXT:
+            // To kvrope, a scale of 0 means the default.
+            return has_only(flash::PARAMETERS, flash::SOURCES) &&
+                   float_parameter(node, flash::ALIBI) == 0 &&
+                   float_parameter(node, flash::SCALE) != 0;
+        default:
+            return false;
+    }
+}
+
+// A FLASH_ATTN_EXT node that is understood, with its result in the memory of `result`.
+// `keep(tensor, view)` gives a lasting pointer to a view of that tensor.
+template <typename Keep>
+kvrope_op attention_of(const ggml_tensor* node, const ggml_tensor* result, Keep keep) {
+    const auto source = [&](flash::Source index, auto... order) -> const kvrope_tensor* {
+        const ggml_tensor* tensor = node->src[index];
+        if (!tensor) return nullptr;
+        return keep(tensor, view_of(tensor, {Axis{tensor->ne[order], tensor->nb[order]}...}));
+    };
+    auto op = blank<kvrope_op>();
+    op.kind = KVROPE_OP_ATTEND;
+    op.q = source(flash::Q, 3, 1, 2, 0);
+    op.k_cache = source(flash::K, 3, 1, 2, 0);
+    op.v_cache = source(flash::V, 3, 1, 2, 0);
+    op.mask = source(flash::MASK, 3, 1, 2, 0);
+    op.sinks = source(flash::SINKS, 0);
+    op.rows = source(flash::ROWS, 1, 0);
+    kvrope_tensor out = view_of(node);
+    out.data = result->data;
+    op.out = keep(result, out);
+    op.scale = float_parameter(node, flash::SCALE);
+    op.soft_cap = float_parameter(node, flash::SOFT_CAP);
+    return op;
 }
 
 // One device's tables, each made once. The caller does any locking.

@@ -1,87 +1,7 @@
 #include "device.h"
 
-#include <deque>
-
-#include "ggml-backend.h"
-
 namespace kvrope::llama {
 namespace {
-
-// Without flash attention, each sequence's part of V's cache is `[heads, head_size, slots]`. That
-// is a paged cache with a page for each sequence.
-kvrope_tensor cache_of(const ggml_tensor* store, Shape shape) {
-    if (!is_transposed(store)) return heads_of(store, shape.head_size);
-    const ggml_tensor* cache = owner_of(store);
-    const size_t slot = cache->nb[0], element = cache->ne[1] * slot;
-    return view_of(cache, {{cache->ne[2], cache->nb[2]},
-                           {cache->ne[1], slot},
-                           {shape.heads, shape.head_size * element},
-                           {shape.head_size, element}});
-}
-
-kvrope_tensor vector_of(const ggml_tensor* tensor) {
-    return view_of(tensor, {{tensor->ne[0], tensor->nb[0]}});
-}
-
-// A layer as a `kvrope_op`, with the structs that it points to.
-class Append {
-  public:
-    Append(ggml_cgraph* graph, const Layer& layer, const kvrope_table* table) {
-        const ggml_tensor* k_store = graph->nodes[layer.k_store];
-        op.kind = KVROPE_OP_APPEND_KV;
-        op.rows = keep(vector_of(k_store->src[1]));
-        op.k_cache = keep_cache(k_store, layer.k);
-        op.v_cache = keep_cache(graph->nodes[layer.v_store], layer.v);
-        add(layer.k, op.k, op.k_stages);
-        add(layer.v, op.v, op.v_stages);
-        if (layer.q) {
-            add(*layer.q, op.q, op.q_stages);
-            op.q_out = keep(*as_heads(graph->nodes[layer.q->nodes.front()], layer.q->shape));
-        }
-        if (layer.k.rope) {
-            const kvrope_rope rope = rope_of(layer.k.rope);
-            op.rope = table;
-            op.positions = keep(positions_of(layer.k.rope));
-            kind.insert(kind.end(), {rope.mode, rope.dims, rope.offset});
-        }
-        kind.insert(kind.end(), {op.v_cache->rank, bool(layer.q)});
-    }
-
-    Append(const Append&) = delete;
-
-    kvrope_op op = blank<kvrope_op>();
-    // All that the best kernels depend on. No batch changes it.
-    std::vector<int64_t> kind;
-
-  private:
-    const kvrope_tensor* keep(kvrope_tensor tensor) {
-        kind.push_back(tensor.dtype);
-        return &tensors.emplace_back(tensor);
-    }
-
-    const kvrope_tensor* keep_cache(const ggml_tensor* store, const Lane& lane) {
-        kvrope_tensor cache = cache_of(store, lane.shape);
-        if (lane.divisor) {
-            cache.static_scales = keep(vector_of(lane.divisor));
-            cache.divide = 1;
-        }
-        kind.push_back(cache.divide);
-        return keep(cache);
-    }
-
-    void add(const Lane& lane, const kvrope_tensor*& input, const kvrope_stages*& stages) {
-        input = keep(*as_heads(lane.input, lane.shape));
-        auto& own = lanes.emplace_back(lane.norm ? norm_of(lane.norm) : blank<kvrope_stages>());
-        own.hadamard = lane.hadamard;
-        if (lane.weight) own.norm_weight = keep(vector_of(lane.weight));
-        stages = &own;
-        kind.insert(kind.end(), {lane.shape.heads, lane.shape.head_size, own.norm, own.hadamard,
-                                 bool(lane.weight)});
-    }
-
-    std::deque<kvrope_tensor> tensors;
-    std::deque<kvrope_stages> lanes;
-};
 
 // A table is made ahead of the graph, so only a model's weights can go into it.
 bool is_weight(const ggml_tensor* tensor) {
@@ -122,46 +42,60 @@ Device& Device::at(Target target) {
 Device::Device(Target target)
     : is_cuda_(target.backend == KVROPE_BACKEND_CUDA),
       device_(open(target, failure_)),
+      ggml_(ggml_backend_dev_init(target.ggml, nullptr)),
       tables_(device_) {}
 
-Binding Device::bind(ggml_cgraph* graph, const Layer& layer, Factors& factors) {
-    const auto refused = [] { return Binding{nullptr, kvrope_last_error()}; };
+template <typename... Work>
+Device::Kernels Device::kernels_for(const Call& call, const Work&... work) {
+    if (const auto found = kernels_.find(call.kind); found != kernels_.end()) return found->second;
     if (!device_) return {nullptr, failure_};
-    const std::lock_guard lock(mutex_);
+    // What is wrong with this one layer must not be remembered for its whole kind.
+    if (kvrope_check(device_, &call.op) != KVROPE_OK) return {nullptr, kvrope_last_error()};
+    kvrope_prepared* prepared = nullptr;
+    const StockOnly stock;
+    const std::string failure = kvrope_prepare(device_, &call.op, &prepared) == KVROPE_OK
+                                    ? try_out({ggml_, device_, prepared}, work...)
+                                    : kvrope_last_error();
+    return kernels_[call.kind] = {{prepared, Free()}, failure};
+}
 
+Binding Device::bind(const Call& call, const Kernels& kernels) {
+    if (!kernels.failure.empty()) return {nullptr, kernels.failure};
+    kvrope_bound* bound = nullptr;
+    const bool failed = kvrope_bind(kernels.prepared.get(), &call.op, &bound) != KVROPE_OK;
+    return {Owned<kvrope_bound>(bound), failed ? kvrope_last_error() : ""};
+}
+
+Binding Device::bind(const Write& write, Factors& factors) {
+    const std::lock_guard lock(mutex_);
     const kvrope_table* table = nullptr;
-    if (const ggml_tensor* rope = layer.k.rope) {
+    if (const ggml_tensor* rope = write.k.rope; rope && device_) {
         if (rope->src[2] && !is_weight(rope->src[2])) {
             return {nullptr, "the rotation's frequencies are not weights on this device"};
         }
         table = tables_.of(rope, factors_of(rope, factors));
-        if (!table) return refused();
+        if (!table) return {nullptr, kvrope_last_error()};
     }
-
-    const Append append(graph, layer, table);
-    if (!kernels_.count(append.kind)) {
-        // What is wrong with this one layer must not be remembered for its whole kind.
-        if (kvrope_check(device_, &append.op) != KVROPE_OK) return refused();
-        kvrope_prepared* prepared = nullptr;
-        const bool failed = kvrope_prepare(device_, &append.op, &prepared) != KVROPE_OK;
-        kernels_[append.kind] = {Owned<kvrope_prepared>(prepared),
-                                 failed ? kvrope_last_error() : ""};
-    }
-    const auto& [prepared, failure] = kernels_.at(append.kind);
-    if (!prepared) return {nullptr, failure};
-
-    kvrope_bound* bound = nullptr;
-    if (kvrope_bind(prepared.get(), &append.op, &bound) != KVROPE_OK) return refused();
-    return {Owned<kvrope_bound>(bound), {}};
+    const Call call(write, table);
+    return bind(call, kernels_for(call, write, table));
 }
 
-kvrope_status Device::launch(const kvrope_bound* bound, void* stream, const ggml_tensor* next) {
+Binding Device::bind(const Attention& attention) {
+    const std::lock_guard lock(mutex_);
+    const Call call(attention);
+    return bind(call, kernels_for(call, attention));
+}
+
+std::string Device::refusal(const Attention& attention) {
+    const std::lock_guard lock(mutex_);
+    return kernels_for(Call(attention), attention).failure;
+}
+
+kvrope_status Device::launch(const kvrope_bound* bound, void* stream, bool releases_early) {
     if (!is_cuda_) return kvrope_bound_launch(bound, stream);
-    // Of ggml's kernels, only attention's are built so that they read nothing before their wait.
-    const bool is_patient = next->op == GGML_OP_FLASH_ATTN_EXT && computes(next);
     const std::lock_guard lock(mutex_);
     const kvrope_status status =
-        kvrope_device_set(device_, KVROPE_OPTION_EARLY_RELEASE, is_patient);
+        kvrope_device_set(device_, KVROPE_OPTION_EARLY_RELEASE, releases_early);
     return status == KVROPE_OK ? kvrope_bound_launch(bound, stream) : status;
 }
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "kvrope-llama.h"
-#include "layer.h"
+#include "trial.h"
 
 namespace kvrope::llama {
 
@@ -22,30 +22,52 @@ struct Binding {
 // since another model may have taken their address.
 using Factors = std::map<const ggml_tensor*, std::vector<float>>;
 
+// While one lives, this thread's calls into ggml get ggml's own work and answers.
+class StockOnly {
+  public:
+    StockOnly() { depth_++; }
+    ~StockOnly() { depth_--; }
+    static bool is_wanted() { return depth_; }
+
+  private:
+    static inline thread_local int depth_ = 0;
+};
+
 // One GPU's kernels and tables, shared by all of llama.cpp's contexts and threads.
 class Device {
   public:
     // Opened on first use, and never closed: ggml's captured graphs point into it.
     static Device& at(Target target);
 
-    // The first layer of a kind compiles the kernels for all batch sizes.
-    Binding bind(ggml_cgraph* graph, const Layer& layer, Factors& factors);
+    // The first layer of a kind compiles the kernels for all batch sizes, and tries them out.
+    Binding bind(const Write& write, Factors& factors);
+    Binding bind(const Attention& attention);
 
-    // `next` is the node that follows it in `stream`.
-    kvrope_status launch(const kvrope_bound* bound, void* stream, const ggml_tensor* next);
+    // Why attention of this kind can't be bound, or nothing. It needs no memory.
+    std::string refusal(const Attention& attention);
+
+    kvrope_status launch(const kvrope_bound* bound, void* stream, bool releases_early);
 
   private:
     explicit Device(Target target);
 
     struct Kernels {
-        Owned<kvrope_prepared> prepared;
+        std::shared_ptr<kvrope_prepared> prepared;
         std::string failure;
     };
+
+    // `work` is what `call` was made from.
+    template <typename... Work>
+    Kernels kernels_for(const Call& call, const Work&... work);
+
+    static Binding bind(const Call& call, const Kernels& kernels);
 
     std::mutex mutex_;
     std::string failure_;
     const bool is_cuda_;
     kvrope_device* const device_;
+    // For trials alone, so that they touch no stream of a model's.
+    const ggml_backend_t ggml_;
     Tables tables_;
     std::map<std::vector<int64_t>, Kernels> kernels_;
 };

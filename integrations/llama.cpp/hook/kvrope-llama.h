@@ -1,4 +1,4 @@
-// What a patched ggml back end calls to hand llama.cpp's cache writes to kvrope.
+// What a patched ggml back end calls to hand llama.cpp's cache writes and attention to kvrope.
 
 #pragma once
 
@@ -6,26 +6,36 @@
 #include <memory>
 #include <string>
 
+#include "ggml-backend.h"
 #include "kvrope.h"
-
-struct ggml_backend_graph_optimize_params;
-struct ggml_cgraph;
-struct ggml_tensor;
 
 namespace kvrope::llama {
 
-// Call before `graph` is allocated. It keeps each layer's inputs alive until its launch, and moves
-// what stands in the way of that launch behind it. A `Pass` takes fewer layers without this.
-void arrange(ggml_cgraph* graph, ggml_backend_graph_optimize_params* allocator);
-
 // The device that holds a graph's tensors.
 struct Target {
+    ggml_backend_dev_t ggml;
     kvrope_backend backend;
     int index;
+    // Whether this llama.cpp is known to store a token's keys and its values in the same slot.
+    bool slots_agree;
 };
 
-// Whether a node runs on a side stream, beside other nodes.
-using IsForked = std::function<bool(const ggml_tensor*)>;
+// Make one while `graph` is optimised, before it is allocated. When it ends, it keeps each launch's
+// inputs alive until that launch, and moves what stands in the way behind it. A `Pass` takes fewer
+// nodes without this.
+class Arranger {
+  public:
+    Arranger(ggml_cgraph* graph, std::function<bool()> has_side_streams)
+        : graph_(graph), has_side_streams_(has_side_streams) {}
+    ~Arranger();
+
+  private:
+    ggml_cgraph* const graph_;
+    const std::function<bool()> has_side_streams_;
+};
+
+// Whether `node` is attention that the back end lacks for its cache types, and kvrope will compute.
+bool stands_in(const ggml_tensor* node, Target target);
 
 // One walk of a back end over an allocated graph.
 //
@@ -33,7 +43,7 @@ using IsForked = std::function<bool(const ggml_tensor*)>;
 // and none of its own fusions can reach into them.
 class Pass {
   public:
-    Pass(ggml_cgraph* graph, Target target, const IsForked& is_forked);
+    Pass(ggml_cgraph* graph, Target target, bool has_side_streams);
     ~Pass();
 
     // The node before which the next launch is due, or the graph's node count.
@@ -49,16 +59,5 @@ class Pass {
 
 // The log line about the latest whole model that this thread ran.
 std::string latest_report();
-
-// The `IsForked` of ggml-cuda's concurrent regions.
-template <typename Regions>
-IsForked forked_in(const Regions& regions) {
-    return [&regions](const ggml_tensor* node) {
-        for (const auto& [fork, region] : regions) {
-            if (region.stream_mapping.count(node)) return true;
-        }
-        return false;
-    };
-}
 
 }  // namespace kvrope::llama

@@ -20,8 +20,7 @@ bool only_regroups(const ggml_tensor* view, Shape shape) {
 // Each step moves `lane.input` to the source of the node that it was, or says that it can't.
 class Walk {
   public:
-    // `kept` is the one node that may have other readers, if any.
-    Walk(Span span, Lane lane, const ggml_tensor* kept) : span(span), lane(lane), kept(kept) {}
+    Walk(Span span, Lane lane) : span(span), lane(lane) {}
 
     Lane run(bool may_rotate, bool may_divide) {
         regroupings();
@@ -100,10 +99,10 @@ class Walk {
         const ggml_tensor* node = lane.input;
         const int index = span.find(node);
         if (index < 0 || is_graph_output(node) || !as_heads(source, lane.shape)) return false;
-        if (node != kept && ggml_node_get_use_count(span.graph, index) != 1) return false;
+        if (node != lane.result && ggml_node_get_use_count(span.graph, index) != 1) return false;
         if (!is_leaf_or_view(node)) {
             // A node that works in place also changes its source, which others may read.
-            if (!computes(node) || node->view_src) return false;
+            if (!computes(node) || node->view_src || !is_understood(node)) return false;
             lane.nodes.push_back(index);
         }
         lane.input = source;
@@ -112,7 +111,6 @@ class Walk {
 
     const Span span;
     Lane lane;
-    const ggml_tensor* const kept;
 };
 
 }  // namespace
@@ -136,12 +134,12 @@ std::optional<kvrope_tensor> as_heads(const ggml_tensor* tensor, Shape shape) {
 }
 
 Lane lane_into_store(Span span, const ggml_tensor* store, Shape shape, bool may_rotate) {
-    const bool takes_scale = store->type == GGML_TYPE_F8_E4M3;
-    return Walk(span, {shape, store->src[0]}, nullptr).run(may_rotate, takes_scale);
+    const bool takes_scale = dtype_of(store->type) == KVROPE_F8E4M3;
+    return Walk(span, {shape, store, store->src[0]}).run(may_rotate, takes_scale);
 }
 
 Lane lane_ending_at(Span span, const ggml_tensor* end, Shape shape, bool may_rotate) {
-    return Walk(span, {shape, end}, end).run(may_rotate, false);
+    return Walk(span, {shape, end, end}).run(may_rotate, false);
 }
 
 }  // namespace kvrope::llama

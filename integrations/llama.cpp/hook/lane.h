@@ -21,6 +21,8 @@ std::optional<kvrope_tensor> as_heads(const ggml_tensor* tensor, Shape shape);
 // What `input` goes through: norm, rotation, Hadamard and division, in that order, each optional.
 struct Lane {
     Shape shape;
+    // The SET_ROWS node that stores the lane, or else its last node.
+    const ggml_tensor* result;
     const ggml_tensor* input;
     const ggml_tensor* norm = nullptr;
     const ggml_tensor* weight = nullptr;

@@ -26,10 +26,12 @@ std::optional<CacheName> cache_written_by(const ggml_tensor* node) {
 
 // One launch has one list of slots, where the graph has two tensors. Nothing in a graph says that
 // they agree, but llama.cpp fills the inputs of these names so, and patch.py checks that it does.
-// On a GPU they are copies, named {device}#{input}#{copy}.
+// On a GPU they are copies, named {device}#{input}#{copy}. Some versions leave them to ggml to
+// name.
 bool is_input(const ggml_tensor* tensor, const std::string& input) {
-    const std::string_view name = tensor->name;
-    return !tensor->view_src && (name == input || name.find("#" + input + "#") != name.npos);
+    const std::string name = std::string("#") + tensor->name + "#";
+    const auto has = [&](const std::string& part) { return name.find(part) != name.npos; };
+    return !tensor->view_src && (has("#" + input + "#") || has("#leaf_"));
 }
 
 bool is_matrix(const ggml_tensor* tensor) { return tensor->ne[2] == 1 && tensor->ne[3] == 1; }
@@ -70,24 +72,19 @@ Match match(ggml_cgraph* graph, int floor, int k_store, int v_store) {
     const ggml_tensor *keys = graph->nodes[k_store], *values = graph->nodes[v_store];
     const auto left = [&](const char* reason) { return Match{owner_of(keys), {}, reason}; };
     if (is_graph_output(keys) || is_graph_output(values)) return left("a store is a graph output");
+    if (!is_understood(keys) || !is_understood(values)) return left(NOT_UNDERSTOOD);
     if (!is_input(keys->src[1], "attn_inp_k_idxs") ||
         !is_input(values->src[1], "attn_inp_v_idxs")) {
-        return left("keys and values may go to different slots");
+        return left(UNKNOWN_SLOTS);
     }
     const auto k_shape = shape_of_keys(keys);
     const auto v_shape = k_shape ? shape_of_values(values, *k_shape) : std::nullopt;
     if (!v_shape) return left("the stores are not of whole heads");
 
-    int launch = std::max(k_store, v_store);
-    while (launch + 1 < graph->n_nodes && !computes(graph->nodes[++launch])) {
-    }
-    Layer layer = {k_store,
-                   v_store,
-                   launch,
-                   floor,
-                   lane_into_store({graph, floor, k_store}, keys, *k_shape, true),
-                   lane_into_store({graph, floor, v_store}, values, *v_shape, false),
-                   {}};
+    const int launch = next_to_compute(graph, std::max(k_store, v_store));
+    const Write write = {lane_into_store({graph, floor, k_store}, keys, *k_shape, true),
+                         lane_into_store({graph, floor, v_store}, values, *v_shape, false)};
+    Layer layer = {write, k_store, v_store, launch, floor};
     layer.q = lane_of_queries(graph, layer);
     return {owner_of(keys), std::move(layer), nullptr};
 }

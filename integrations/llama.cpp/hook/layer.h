@@ -9,8 +9,16 @@
 
 namespace kvrope::llama {
 
+inline constexpr char UNKNOWN_SLOTS[] = "keys and values may go to different slots";
+
 // All that a layer does between its projections and attention.
-struct Layer {
+struct Write {
+    Lane k, v;
+    std::optional<Lane> q;
+};
+
+// A write, and its place in the graph.
+struct Layer : Write {
     // The SET_ROWS nodes.
     int k_store, v_store;
     // The node before which the launch goes: the first after the stores that computes anything, or
@@ -18,8 +26,6 @@ struct Layer {
     int launch;
     // No node of the layer comes before this one.
     int floor;
-    Lane k, v;
-    std::optional<Lane> q;
 
     int last_store() const { return std::max(k_store, v_store); }
 

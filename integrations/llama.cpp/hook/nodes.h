@@ -7,10 +7,19 @@
 
 namespace kvrope::llama {
 
+inline constexpr char NOT_UNDERSTOOD[] = "a node has a parameter or source that kvrope lacks";
+
 // Whether a back end does any work for `node`.
 inline bool computes(const ggml_tensor* node) {
     return !is_leaf_or_view(node) && !ggml_is_empty(node) &&
            (node->flags & GGML_TENSOR_FLAG_COMPUTE);
+}
+
+// The first node after `index` that computes anything, or else the graph's last.
+inline int next_to_compute(const ggml_cgraph* graph, int index) {
+    while (index + 1 < graph->n_nodes && !computes(graph->nodes[++index])) {
+    }
+    return index;
 }
 
 // The tensor that owns the memory of `tensor`.

@@ -57,6 +57,18 @@ const char* find_hazard(ggml_cgraph* graph, const Layer& layer) {
     return nullptr;
 }
 
+// A view reads only its first source, but the allocator of every ggml counts all of them.
+void keep_alive(ggml_cgraph* graph, ggml_tensor* tensor, int views) {
+    // Weights and caches have their memory for good.
+    if (owner_of(tensor)->buffer) return;
+    for (int i = views; i >= 0 && i < graph->n_nodes && is_leaf_or_view(graph->nodes[i]); i--) {
+        for (ggml_tensor*& source : graph->nodes[i]->src) {
+            if (!source) source = tensor;
+            if (source == tensor) return;
+        }
+    }
+}
+
 void postpone_rest_of_queries(ggml_cgraph* graph, const Layer& layer) {
     const int last = find_queries(graph, layer);
     if (layer.q || !layer.k.rope || last < 0) return;

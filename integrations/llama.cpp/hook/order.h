@@ -21,6 +21,9 @@ std::vector<Input> inputs_of(ggml_cgraph* graph, const Layer& layer);
 // allocated graph, so it holds whatever the allocator was or wasn't told.
 const char* find_hazard(ggml_cgraph* graph, const Layer& layer);
 
+// Has the allocator keep `tensor` until the run of views that ends at node `views`, if any.
+void keep_alive(ggml_cgraph* graph, ggml_tensor* tensor, int views);
+
 // Some models scale Q after rotating it, and do so before they project K. This moves such nodes
 // behind the stores, in a graph that is not allocated yet, so that Q can join the launch.
 void postpone_rest_of_queries(ggml_cgraph* graph, const Layer& layer);

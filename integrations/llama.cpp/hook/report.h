@@ -8,13 +8,22 @@
 
 namespace kvrope::llama::report {
 
-// Notes that the layer which writes `cache` was taken in place of `nodes` nodes, or else left for
-// `reason`.
-void layer(const ggml_tensor* cache, size_t nodes, const std::string& reason);
+// The one reason that is no cause for a warning.
+inline constexpr char SLOWER[] = "ggml is faster for this batch";
+
+// Either kvrope took a layer's part in place of `nodes` nodes, or it left them for `reason`.
+struct Outcome {
+    size_t nodes;
+    std::string reason;
+};
+
+void write(const ggml_tensor* cache, const Outcome& outcome);
+void attention(const ggml_tensor* node, const Outcome& outcome);
 
 // Logs the layers noted since the last call, unless that very line has been logged before.
 void end_of_model();
 
-void switched_off(const std::string& setting);
+void switched_off();
+void cannot_stand_in(const std::string& reason);
 
 }  // namespace kvrope::llama::report

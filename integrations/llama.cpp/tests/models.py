@@ -47,6 +47,14 @@ TINY = {
     "qwen3vl": replace(
         QWEN3, architecture="qwen3vl", metadata={"rope.dimension_sections": [24, 20, 20, 0]}
     ),
+    # ggml-cuda has no soft cap for smaller heads.
+    "gemma2": Model(
+        "gemma2",
+        head_size=128,
+        parts="post-norms tied",
+        metadata={**WINDOW, "attn_logit_softcapping": 2.0},
+    ),
+    "gpt-oss": Model("gpt-oss", experts=16, parts="sinks expert-biases", metadata=WINDOW),
     "gemma3": Model("gemma3", layers=6, parts="head-norms post-norms", metadata=WINDOW),
     "gemma4": Model(
         "gemma4",
@@ -82,7 +90,10 @@ TINY = {
 }
 FULL = {
     "llama3-8b": Model("llama", 32, 4096, 32, 8, 128, 14336, 128256, 0, True),
-    "qwen3-0.6b": Model("qwen3", 28, 1024, 16, 8, 128, 3072, 151936, 0, True, "head-norms"),
+    "gemma3-4b": replace(
+        Model("gemma3", 34, 2560, 8, 4, 256, 10240, 262144, 0, True, "head-norms post-norms"),
+        metadata={"attention.sliding_window": 1024},
+    ),
     "qwen3-30b-a3b": Model("qwen3moe", 48, 2048, 32, 4, 128, 768, 151936, 128, True, "head-norms"),
 }
 
@@ -111,6 +122,16 @@ def layer_tensors(model: Model) -> dict[str, Shape]:
         "wide-norms": {"attn_q_norm": (q,), "attn_k_norm": (kv,)},
         "post-norms": {"post_attention_norm": (width,), "post_ffw_norm": (width,)},
         "no-norms": dict.fromkeys(["attn_norm", "ffn_norm"]),
+        "sinks": {"attn_sinks": (model.heads,)},
+        "expert-biases": {
+            "ffn_norm": None,
+            "post_attention_norm": (width,),
+            "attn_output.bias": (width,),
+            "ffn_gate_inp.bias": experts,
+            "ffn_gate_exps.bias": (*experts, hidden),
+            "ffn_up_exps.bias": (*experts, hidden),
+            "ffn_down_exps.bias": (*experts, width),
+        },
         "packed": {
             **dict.fromkeys(["attn_q", "attn_k", "attn_v", "ffn_gate"]),
             "attn_qkv": (q + 2 * kv, width),
@@ -132,7 +153,9 @@ def layer_tensors(model: Model) -> dict[str, Shape]:
 
 def all_tensors(model: Model) -> Iterator[tuple[str, Shape]]:
     pairs = model.metadata.get("rope.dimension_count", model.head_size) // 2
-    yield from [(name, (model.vocabulary, model.width)) for name in ["token_embd", "output"]]
+    yield "token_embd", (model.vocabulary, model.width)
+    if "tied" not in model.parts.split():
+        yield "output", (model.vocabulary, model.width)
     yield "output_norm", (model.width,)
     if "factors" in model.parts.split():
         yield "rope_freqs", (pairs,)
@@ -169,10 +192,12 @@ def finish(writer: gguf.GGUFWriter) -> None:
 
 def write_model(path: Path, model: Model) -> None:
     writer = gguf.GGUFWriter(path, model.architecture)
-    writer.add_tokenizer_model("none")
+    # llama-server needs a text for each token, and a token for each byte.
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list([f"<0x{token:02X}>" for token in range(model.vocabulary)])
     metadata = {
         "vocab_size": model.vocabulary,
-        "context_length": 8192,
+        "context_length": 1 << 18 if model.quantised else 8192,
         "block_count": model.layers,
         "embedding_length": model.width,
         "feed_forward_length": model.hidden,
@@ -221,7 +246,7 @@ def write_adapter(path: Path, model: Model, rank: int = 8) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("size", choices=["tiny", "full"], help="the full ones take 22 GB")
+    parser.add_argument("size", choices=["tiny", "full"], help="the full ones take 24 GB")
     parser.add_argument("folder", type=Path)
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)

@@ -10,7 +10,8 @@ from pathlib import Path
 
 PATCH = Path(__file__).parent.parent / "patch.py"
 CUDA, CACHE = "ggml/src/ggml-cuda/ggml-cuda.cu", "src/llama-kv-cache.cpp"
-FILES = [CUDA, CACHE, "ggml/src/ggml.c", "ggml/src/ggml-impl.h"]
+HEADER = "ggml/include/ggml.h"
+FILES = [CUDA, CACHE, HEADER, "ggml/src/ggml.c", "ggml/src/ggml-impl.h"]
 
 
 class Patch(unittest.TestCase):
@@ -42,7 +43,7 @@ class Patch(unittest.TestCase):
         patched = self.contents()
         cuda = self.checkout / CUDA
         self.assertEqual([path for path in before if before[path] != patched[path]], [cuda])
-        self.assertEqual(patched[cuda].count(b"\n"), before[cuda].count(b"\n") + 9)
+        self.assertEqual(patched[cuda].count(b"\n"), before[cuda].count(b"\n") + 11)
         self.assertEqual(self.patch("undo"), "")
         self.assertEqual(self.contents(), before)
 
@@ -61,6 +62,7 @@ class Patch(unittest.TestCase):
 
     def test_changes_that_do_not_matter_are_accepted(self) -> None:
         self.edit(CUDA, "#include <vector>", "#include <vector>\n#include <set>")
+        self.edit(CUDA, "graph_evaluated_or_captured", "is_done")
         self.edit(CACHE, "    // ", "\n    // Reworded: ")
         self.assert_comes_and_goes()
 
@@ -73,17 +75,29 @@ class Patch(unittest.TestCase):
         os.utime(self.checkout / CUDA, (0, 0))
         self.assertEqual((self.patch("apply"), (self.checkout / CUDA).stat().st_mtime), ("", 0))
 
-    def test_other_slots_for_values_are_refused(self) -> None:
+    def test_other_slots_for_values_leave_the_writes_to_ggml(self) -> None:
+        self.assertEqual(self.patch("apply"), "")
+        self.assertIn("(i), true}", (self.checkout / CUDA).read_text())
         self.edit(CACHE, "j*kv_size", "j")
-        self.assert_refused("set_input_v_idxs")
+        self.assertEqual(self.patch("apply"), "")
+        self.assertIn("(i), false}", (self.checkout / CUDA).read_text())
 
-    def test_another_node_loop_is_refused(self) -> None:
+    def test_a_ggml_without_virtual_devices_is_accepted(self) -> None:
+        self.edit(CUDA, "ggml_cuda_get_physical_device", "")
+        self.assertEqual(self.patch("apply"), "")
+        self.assertIn("KVROPE_BACKEND_CUDA, (i),", (self.checkout / CUDA).read_text())
+
+    def test_a_node_loop_that_skips_nothing_is_refused(self) -> None:
         self.edit(CUDA, "GGML_TENSOR_FLAG_COMPUTE", "GGML_TENSOR_FLAG_PARAM")
         self.assert_refused("evaluate_and_capture")
 
+    def test_a_ggml_that_the_hook_would_not_compile_with_is_refused(self) -> None:
+        self.edit(HEADER, "GGML_HINT_SRC0_IS_HADAMARD", "GGML_HINT_OTHER")
+        self.assert_refused("has no GGML_HINT_SRC0_IS_HADAMARD")
+
     def test_a_missing_place_is_refused(self) -> None:
-        self.edit(CUDA, "disable_fusion", "no_fusion")
-        self.assert_refused("0 lines of ggml_backend_cuda_graph_optimize")
+        self.edit(CUDA, "case GGML_OP_FLASH_ATTN_EXT:", "case GGML_OP_ATTENTION:")
+        self.assert_refused("0 lines of ggml_backend_cuda_device_supports_op")
 
     def test_another_project_is_refused(self) -> None:
         (self.checkout / CUDA).unlink()
