@@ -70,7 +70,7 @@ class Case:
         mask_heads = int(self.fields.get("mask_heads", 1))
         if mask_heads == 1:
             return "mask_ne23" in self.fields
-        return mask_heads < int(self.fields["nh"]) * json.loads(self.fields["nr23"])[0]
+        return mask_heads < int(self.fields["nh"]) * int(json.loads(self.fields["nr23"])[0])
 
     @cached_property
     def sizes(self) -> list[int]:
