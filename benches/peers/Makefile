@@ -16,7 +16,7 @@ LINK_FLAGS := -shared -Xlinker -s -Xlinker -zlazy -L$(CUDA)/lib
 
 .PHONY: all kvrope
 .SECONDARY:
-all: kvrope build/sglang $(addprefix build/lib/,ggml-cuda.so ggml-vulkan.so vllm.so flashinfer.so cake)
+all: kvrope build/sglang $(addprefix build/lib/,ggml-cuda.so ggml-vulkan.so vllm.so flashinfer.so xqa.so cake)
 
 $(shell mkdir -p build/bin build/lib $(addprefix build/obj/,ggml vllm vulkan))
 

@@ -8,7 +8,7 @@ import tables
 from results import Results
 from worker import WorkerError
 
-PEERS = ("ggml", "vulkan", "vllm", "sglang", "flashinfer", "torch.compile")
+PEERS = ("ggml", "vulkan", "vllm", "sglang", "flashinfer", "torch.compile", "cudnn", "pytorch")
 
 
 def parser() -> argparse.ArgumentParser:

@@ -7,14 +7,16 @@ from formats import STEP
 
 # ggml computes its angles in f32, which costs it about 0.004 at the positions used.
 ANGLE_ERROR = 0.005
+# Peers round queries, and XQA its weights too, to 8 bits.
+ATTENTION_ERROR = 0.08
 # What two approximate divisions and a product can lose: eight steps of an f32.
 DIVISION_ERROR = 2**-20
 
 
-def disagreement(ours: Any, theirs: Any, dtype: str, rotated: bool) -> str | None:
-    """Values agree within one step of their type, after any error in the angles."""
+def disagreement(ours: Any, theirs: Any, dtype: str, error: float) -> str | None:
+    """Values agree within one step of their type, plus `error` of the largest."""
     largest = float(abs(ours).max())
-    limit = largest * (STEP[dtype] + (ANGLE_ERROR if rotated else 0))
+    limit = largest * (STEP[dtype] + error)
     difference = float(abs(ours - theirs).max())
     if largest == 0:
         return "is all zeros"

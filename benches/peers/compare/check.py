@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from agreement import Coded, Counts, count, disagreement
+from agreement import ANGLE_ERROR, ATTENTION_ERROR, Coded, Counts, count, disagreement
 from formats import BLOCK_BYTES, E2M1_MAGNITUDES, LARGEST_CODE, decode
-from layers import OUTPUTS, Layer, Tensor
+from layers import Layer, Tensor
 
 SAMPLED_ROWS = 16
 
@@ -57,8 +57,9 @@ def compare_bytes(ours: Layer, theirs: Layer, lane: str) -> Counts:
 def compare(ours: Layer, theirs: Layer, exact: str) -> tuple[list[str], Counts]:
     """What is wrong in the sampled outputs, and the counts for the caches of the `exact` lanes."""
     faults = []
-    for name in ours.operands.keys() & set(OUTPUTS) - {f"{lane}_cache" for lane in exact}:
+    error = ANGLE_ERROR if ours.rope else ATTENTION_ERROR if ours.op == "attend" else 0
+    for name in ours.outputs - {f"{lane}_cache" for lane in exact}:
         pair = sample(ours, name), sample(theirs, name)
-        if how := disagreement(*pair, ours.operands[name].dtype, rotated=bool(ours.rope)):
+        if how := disagreement(*pair, ours.operands[name].dtype, error):
             faults.append(f"{name} {how}")
     return faults, sum((compare_bytes(ours, theirs, lane) for lane in exact), Counts())

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+import attention
 import compiled
 import drivers
 import engines
@@ -63,12 +64,27 @@ def vllm(bind: Callable[[Layer], Launch], approximate: bool = False) -> Peer:
     return Peer("vLLM", bind.__name__, bind, approximate=approximate)
 
 
+def attend(cache: str, build: Callable[..., Layer], *peers: Peer) -> tuple[Contest, Contest]:
+    """A size is the tokens that each sequence has in its cache."""
+    return (
+        Contest(f"attend/{cache}/1", partial(build, sequences=1), peers, (256, 1024, 32768, 131072)),
+        Contest(f"attend/{cache}/64", partial(build, sequences=64), peers, (4096,)),
+    )
+
+
 WGSL_CONTESTS = tuple(
     Contest(f"append_kv/f32-{dst}", append_kv("f32", dst), (), (1, 32, 512, 16384))
     for dst in ("f16", "q8_0")
 )
 
 CONTESTS = (
+    *attend("bf16", attention.head_major, Peer("cuDNN", "", attention.cudnn), Peer("PyTorch", "flash", attention.flash)),
+    *attend("f8e4m3", attention.paged_fp8, Peer("FlashInfer", "XQA", attention.xqa)),
+    *(
+        contest
+        for t in ("q8_0", "q4_0")
+        for contest in attend(t, partial(attention.masked, dtype=t), Peer("ggml", "", drivers.ggml))
+    ),
     Contest("append_kv/bf16-bf16", append_kv("bf16", "bf16"), TORCH + FLASHINFER),
     Contest("append_kv/bf16-f8e4m3/q-fp8", append_kv("bf16", "f8e4m3", q_out="f8e4m3"), FLASHINFER),
     Contest("append_kv/f32-f16", append_kv("f32", "f16"), GGML),

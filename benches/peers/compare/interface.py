@@ -24,7 +24,7 @@ DTYPES = constants(
 PRESETS = constants(
     "fp8_per_head int8_per_head deepseek_v32 deepseek_indexer deepseek_v4 mxfp8 mxfp4 nvfp4"
 )
-OPS = constants("cpy set set_rows rope rope_set_rows append_kv")
+OPS = constants("cpy set set_rows rope rope_set_rows append_kv shift read_kv move_kv attend")
 MODES = constants("normal neox")
 CUDA, EARLY_RELEASE = 1, 2
 Axes = c_uint64 * 6
@@ -88,7 +88,10 @@ class Op(Sized):
         ("region_offset", c_uint64),
         ("region_strides", Axes),
         ("in_order", c_uint64),
-        ("cos_sin", POINTER(View)),
+        *fields(POINTER(View), "cos_sin q_copy"),
+        *fields(c_uint32, "query_prefix allow_fewer_rows"),
+        *fields(c_uint64, "reserve_slot reserved_slot"),
+        *fields(POINTER(View), "out lse lengths starts mask sinks"),
     )
 
 

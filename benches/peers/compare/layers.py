@@ -84,6 +84,10 @@ class Layer:
     def __getitem__(self, name: str) -> torch.Tensor:
         return self.operands[name].data if name in self.operands else self.extras[name]
 
+    @property
+    def outputs(self) -> set[str]:
+        return {"out"} if self.op == "attend" else self.operands.keys() & OUTPUTS
+
     def is_cache(self, name: str) -> bool:
         return "rows" in self.operands and name in ("dst", "k_cache", "v_cache")
 

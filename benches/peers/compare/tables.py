@@ -72,6 +72,7 @@ def markdown(results: Results) -> str:
         f"{results.device}; {results.software}; copies at {results.copy_gbps:,.0f} GB/s.\n",
         "A cell has µs per layer, kvrope's and then the peer's, in bold where kvrope is behind.\n",
         f"Times are chained up to {LARGEST_CHAINED} tokens, and back to back above.\n",
+        times(results, "Attention", headline("attend")),
         times(results, "The engines' layers", headline("layer")),
         times(results, "Dense layers", headline("append_kv", "rope_set_rows")),
         times(results, "The engines' stores", headline("store")),

@@ -66,7 +66,7 @@ class Comparison(unittest.TestCase):
 
     def test_outputs_agree_within_one_step(self) -> None:
         def differs(ours: float, theirs: float) -> bool:
-            return disagreement(np.array([ours]), np.array([theirs]), "bf16", False) is not None
+            return disagreement(np.array([ours]), np.array([theirs]), "bf16", 0) is not None
 
         self.assertFalse(differs(1, 1 + 2**-7))
         self.assertTrue(differs(1, 1 + 2**-6))

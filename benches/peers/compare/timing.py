@@ -13,7 +13,7 @@ import drivers
 import interface
 import plain
 from contests import Contest, Peer
-from layers import OUTPUTS, Launch, Layer
+from layers import Launch, Layer
 from results import (
     BACK_TO_BACK,
     CHAINED,
@@ -65,7 +65,7 @@ def run_once(contest: Contest, size: int, peer: Peer) -> Layer:
     (layer,), (fresh,) = build(contest, size, 1), build(contest, size, 1)
     launch = peer.bind(layer)
     replay = capture([launch])
-    for name in layer.operands.keys() & OUTPUTS:
+    for name in layer.outputs:
         layer[name].untyped_storage().copy_(fresh[name].untyped_storage())
     replay()
     torch.cuda.synchronize()

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 
 #include "ggml-cpp.h"
@@ -38,6 +39,8 @@ class Graph {
             expand(at(op.q_out->data, rotate(op, *op.q, op.q_stages, scratch)));
             store_keys(op, at(scratch, rotate(op, *op.k, op.k_stages, scratch)), *op.k_cache);
             scatter(op, leaf(as_rows(*op.v)), *op.v_cache);
+        } else if (op.kind == KVROPE_OP_ATTEND) {
+            expand(at(op.out->data, attend(op)));
         } else {
             GGML_ABORT("no graph for an operation of kind %d", op.kind);
         }
@@ -111,6 +114,21 @@ class Graph {
         }
         return ggml_rope_ext(ctx, x, leaf(*op.positions), nullptr, int(x->ne[0]),
                              GGML_ROPE_TYPE_NEOX, 0, rope_base, 1, 0, 1, 32, 1);
+    }
+
+    // ggml has tokens before heads.
+    ggml_tensor* head_major(kvrope_tensor view) {
+        std::swap(view.shape[1], view.shape[2]);
+        std::swap(view.strides[1], view.strides[2]);
+        return leaf(view);
+    }
+
+    ggml_tensor* attend(const kvrope_op& op) {
+        ggml_tensor* out = ggml_flash_attn_ext(
+            context.get(), head_major(*op.q), head_major(*op.k_cache), head_major(*op.v_cache),
+            head_major(*op.mask), 1 / std::sqrt(float(op.q->shape[3])), 0, 0);
+        ggml_prec_set_acc(out, GGML_PREC_F32);
+        return out;
     }
 
     void scatter(const kvrope_op& op, ggml_tensor* rows, const kvrope_tensor& cache) {

@@ -13,7 +13,7 @@ build/sglang:
 
 build/flashinfer:
 	$(DOWNLOAD) --only-binary flashinfer-python==0.7.8
-	unzip -q build/flashinfer_python-0.7.8-*.whl 'flashinfer/data/include/*' \
+	unzip -q build/flashinfer_python-0.7.8-*.whl 'flashinfer/data/include/*' 'flashinfer/data/csrc/xqa/*' \
 		'flashinfer/data/cccl/*' 'flashinfer/cake_fused_qk_rope_fp8_append_backend/*' -d $@
 
 # vLLM: some of its operations, with their host code and bindings, on PyTorch's stable interface.
@@ -45,6 +45,16 @@ CAKE := $(FLASHINFER)/cake_fused_qk_rope_fp8_append_backend
 build/lib/flashinfer.so: drivers/flashinfer.cu | build/flashinfer
 	$(NVCC) $(CUDA_FLAGS) -use_fast_math --expt-relaxed-constexpr $(LINK_FLAGS) \
 		$(addprefix -I$(FLASHINFER)/data/,cccl/libcudacxx/include cccl/cub cccl/thrust include) $< -o $@
+
+# XQA is compiled for one shape, which is that of compare/attention.py.
+XQA := $(FLASHINFER)/data/csrc/xqa
+XQA_SHAPE := BEAM_WIDTH=1 USE_INPUT_KV=0 USE_CUSTOM_BARRIER=1 INPUT_FP16=0 DTYPE=__nv_bfloat16 \
+	CACHE_ELEM_ENUM=2 TOKENS_PER_PAGE=64 HEAD_ELEMS=128 HEAD_GRP_SIZE=4 SLIDING_WINDOW=0 \
+	LOW_PREC_OUTPUT=0 SPEC_DEC=0
+
+build/lib/xqa.so: drivers/xqa.cu | build/flashinfer
+	$(NVCC) $(CUDA_FLAGS) -use_fast_math --expt-relaxed-constexpr $(LINK_FLAGS) $(XQA_SHAPE:%=-D%) \
+		-I$(XQA) $< $(XQA)/mha_sm90.cu $(XQA)/tensorMap.cpp -L$(CUDA)/lib/stubs -lcuda -o $@
 
 build/lib/cake: | build/flashinfer
 	mkdir -p $@.part

@@ -18,11 +18,18 @@ build/obj/ggml/%.cpp.o: $(GGML_SOURCES)
 
 # CUDA
 
-GGML_CUDA := ggml-cuda rope set-rows set cpy batch-copy norm binbcast
+GGML_CUDA := ggml-cuda rope set-rows set cpy batch-copy norm binbcast fattn \
+	$(addprefix template-instances/fattn-vec-instance-,q8_0-q8_0 q4_0-q4_0)
+# Attention has a switch for each pair of types.
+ATTENTION_TYPES := F16 BF16 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 F8_E4M3
+ATTENTION_PAIRS := $(foreach k,$(ATTENTION_TYPES),$(ATTENTION_TYPES:%=$(k)_%))
+TIMED_PAIRS := Q8_0_Q8_0 Q4_0_Q4_0
 GGML_CUDA_FLAGS := $(CUDA_FLAGS) $(GGML_FLAGS) -DGGML_CUDA_USE_GRAPHS -DGGML_CUDA_NO_VMM \
-	-use_fast_math -extended-lambda
+	-use_fast_math -extended-lambda -DGGML_CUDA_FA_QUANTS='"$(TIMED_PAIRS)"' \
+	$(foreach pair,$(ATTENTION_PAIRS),-DGGML_CUDA_FA_$(pair)=$(if $(filter $(pair),$(TIMED_PAIRS)),1,0))
 
 build/obj/ggml/%.cu.o: $(GGML_SOURCES)
+	mkdir -p $(@D)
 	$(NVCC) $(GGML_CUDA_FLAGS) -c $(GGML)/src/ggml-cuda/$*.cu -o $@
 
 build/lib/ggml-cuda.so: drivers/ggml_cuda.cu drivers/ggml_graph.h $(GGML_CORE) \
