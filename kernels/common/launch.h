@@ -146,7 +146,7 @@ struct Coding {
 };
 
 // The bits of `LaneSpec::style`.
-enum : u32 { CENTRES = 1, NORMS_LATE = 2, OFFSETS_WEIGHT = 4, BOOSTS = 8 };
+enum : u32 { CENTRES = 1, NORMS_LATE = 2, OFFSETS_WEIGHT = 4, SCALES_BY_POSITION = 8 };
 
 // The strided family reads only the dtypes and which stages there are.
 struct LaneSpec {
@@ -160,10 +160,11 @@ struct LaneSpec {
     Coding codings[3];
     u32 norm;
     u32 style;
-    // The size of the Hadamard transform, which undoes the source's, mixes the outputs, or both.
+    // The size of the Hadamard transform, which undoes the source's, comes after the other stages,
+    // or both.
     u32 hadamard;
-    u32 unmixes;
-    u32 mixes;
+    u32 hadamard_first;
+    u32 hadamard_last;
     // Whether the source is indexed, and whether `cache` is. Q's second output isn't.
     u32 gathers;
     u32 scatters;
@@ -253,7 +254,7 @@ struct LaneExtras {
     u64 bias;
     u64 bias_stride;
     float weight_offset;
-    // Those of a boost.
+    // Those of the scale by position.
     float beta;
     u32 period;
     u32 shift;
@@ -267,7 +268,7 @@ struct CosSinArgs {
     float sine_sign;
 };
 
-// What only elaborate operands and the rarer stages need.
+// What only operands with scales or runs, and the rarer stages, need.
 struct Extras {
     LaneExtras lanes[3];
     CosSinArgs cos_sin;

@@ -1,6 +1,9 @@
 // The heads family: rope, its fusions, shift and read_kv, on aligned heads, in registers.
 //
-//   row?  ->  load  ->  unmix?  ->  norm?  ->  rotate?  ->  Hadamard?  ->  scale?  ->  store
+//   locate  ->  wait for the kernel before  ->  load  ->  transform  ->  store
+//
+// A small call's time is one thread's chain of waits for memory. So all that needs no input comes
+// before the wait, and every load is issued before the first is used.
 #pragma once
 
 #include "access/scales.h"
@@ -28,111 +31,164 @@ class Chunks : Seat<V, N, Specs> {
           x(x) {}
 
     KV_INLINE void run(Place place) {
-        const u32 number = (place.group - own.first_group) * lane.busy_threads + thread.index();
-        const Token token = token_of(args, own, place.tile, number, team_size(), lane.abreast);
-        member = token.member;
-        const bool busy = token.live && thread.index() < lane.busy_threads;
-        first_head = token.team * (N / parts());
-        const Indexed at = indexed(args, lane.gathers, token);
-        const Token in_src = lane.gathers ? at.in_row : token;
-        const Token in_cache = lane.scatters ? at.in_row : token;
-
-        // All that needs no input comes before the wait for the previous kernel.
-        bool live[N];
-        u64 src[N], out[N], cache[N];
-        KV_UNROLL
-        for (int n = 0; n < N; n++) {
-            live[n] = busy && head(n) < own.heads;
-            src[n] = address_of(own.src, in_src, first_head) + readable(n, own.src.head) +
-                     offset_in<SRC>(lane.src, lane.src_word != 1, own.src, n);
-            out[n] = output_address<OUT>(lane.out, own.out, token, n);
-            cache[n] = output_address<CACHE>(lane.cache, own.cache, in_cache, n);
-        }
-        const bool has_positions = lane.partner != UNROTATED || lane.style & BOOSTS;
-        const u64 position_address = address_of(args.positions, token);
-        const u64 row_address = address_of(args.rows, at.entry);
-        Step steps[V] = {};
-        KV_IF (lane.partner != UNROTATED && (spec.cos_sin == ABSENT || spec.sections))
-            load_steps(seat(), args, steps);
-        // In a model, the layer's weights have pushed these out of the cache since their last use.
-        // That shows only in small calls. Few threads ask, since requests for one line queue up.
-        if (N < 4 && busy && token.team == 0) {
-            if (has_positions) prefetch(position_address);
-            if (lane.gathers || lane.scatters) prefetch(row_address);
-            if (lane.weight != ABSENT) prefetch(own.weight + dense_offset(lane.weight, 0));
-            KV_IF (is_static(lane.codings[CACHE])) prefetch(scale_address<CACHE>(token, 0, 0));
-        }
+        Addresses at;
+        Inputs in = {};
+        locate(place, at);
+        prepare(at, in);
         thread.await_inputs();
 
-        // What decides the loads comes before them, and all else after. With one chunk, the angles
-        // take longest, so their position goes first too.
-        i64 row = busy && lane.gathers ? load_row(spec.rows, row_address) : -1;
-        i32 positions[4] = {};
-        const bool positions_first = spec.shifts || (N == 1 && has_positions);
-        if (busy && positions_first)
-            load_positions(args, position_address, spec.sections, positions);
-        const bool found = !lane.gathers || check_row(row, own.rows, args.fault);
-        KV_UNROLL
-        for (int n = 0; n < N; n++) {
-            if (spec.shifts) live[n] = live[n] && positions[0] != 0;
-            if (lane.gathers) src[n] += row_offset(own.rows, row);
-            // Not a conditional expression: choosing between structs here hangs NVRTC 13.0.
-            if (live[0] && found) source[n] = load_source(src[n], n);
-        }
-        u32 src_scales[N] = {}, out_scales[N] = {}, cache_scales[N] = {};
-        KV_IF (lane.codings[SRC].scales != ABSENT) {
-            if (live[0] && found) load_scales<SRC>(in_src, lane.gathers ? row : 0, src_scales);
-        }
-        KV_IF (is_static(lane.codings[OUT])) load_scales<OUT>(token, 0, out_scales);
-        KV_IF (is_static(lane.codings[CACHE])) load_scales<CACHE>(token, 0, cache_scales);
-        Stored weights[2] = {}, biases[2] = {};
-        KV_IF (lane.weight != ABSENT) load_columns(lane.weight, own.weight, weights);
-        KV_IF (lane.bias != ABSENT) load_columns(lane.bias, extras().bias, biases);
-        // Left to itself, the compiler starts on the angles before it has issued the loads above,
-        // and waits for memory twice.
+        load_inputs(at, in);
+        // Left to itself, the compiler starts on the angles before it has issued those loads, and
+        // waits for memory twice.
         thread.sync_subgroup();
-        if (busy && !lane.gathers && lane.scatters) {
-            row = row_of(args, spec.rows, spec.screens_rows, token, row_address);
-        }
-        if (busy && !positions_first && has_positions) {
-            load_positions(args, position_address, spec.sections, positions);
-        }
-        Turn turns[V] = {};
-        KV_IF (lane.partner != UNROTATED) find_turns(seat(), args, steps, positions, turns);
+        load_late_indices(at, in);
+        transform(in);
+        store_outputs(at, in);
+    }
 
+  private:
+    // Where the thread's chunks lie. An indexed operand's are those in row 0 until its row is
+    // known.
+    struct Addresses {
+        Token token;
+        Token in_src;
+        Token in_cache;
+        // Whether the thread has a token, and whether each of its chunks has a head.
+        bool busy;
+        bool live[N];
+        u64 src[N];
+        u64 out[N];
+        u64 cache[N];
+        u64 position;
+        u64 row;
+    };
+
+    // What it loads beside the source.
+    struct Inputs {
+        Step steps[V];
+        i32 positions[4];
+        i64 row;
+        // Whether the source's row exists.
+        bool found;
+        u32 scales[3][N];
+        Stored weights[2];
+        Stored biases[2];
+    };
+
+    KV_INLINE void locate(Place place, Addresses& at) {
+        const u32 number = (place.group - own.first_group) * lane.busy_threads + thread.index();
+        at.token = token_of(args, own, place.tile, number, team_size(), lane.abreast);
+        at.busy = at.token.live && thread.index() < lane.busy_threads;
+        member = at.token.member;
+        first_head = at.token.team * (N / parts());
+        const Indexed index = indexed(args, lane.gathers, at.token);
+        at.in_src = lane.gathers ? index.in_row : at.token;
+        at.in_cache = lane.scatters ? index.in_row : at.token;
         KV_UNROLL
         for (int n = 0; n < N; n++) {
-            const float scale = scale_from(lane.codings[SRC], src_scales[n], own.src.factor);
+            at.live[n] = at.busy && head(n) < own.heads;
+            at.src[n] = address_of(own.src, at.in_src, first_head) + readable(n, own.src.head) +
+                        offset_in<SRC>(lane.src, lane.src_word != 1, own.src, n);
+            at.out[n] = output_address<OUT>(lane.out, own.out, at.token, n);
+            at.cache[n] = output_address<CACHE>(lane.cache, own.cache, at.in_cache, n);
+        }
+        at.position = address_of(args.positions, at.token);
+        at.row = address_of(args.rows, index.entry);
+    }
+
+    // Loads the table of steps, which no kernel writes, and prefetches the other small inputs.
+    KV_INLINE void prepare(const Addresses& at, Inputs& in) const {
+        KV_IF (lane.partner != UNROTATED && (spec.cos_sin == ABSENT || spec.sections))
+            load_steps(seat(), args, in.steps);
+        // In a model, the layer's weights have pushed these out of the cache since their last use.
+        // That shows only in small calls. Few threads ask, since requests for one line queue up.
+        if (N < 4 && at.busy && at.token.team == 0) {
+            if (has_positions()) prefetch(at.position);
+            if (lane.gathers || lane.scatters) prefetch(at.row);
+            if (lane.weight != ABSENT) prefetch(own.weight + dense_offset(lane.weight, 0));
+            KV_IF (is_static(lane.codings[CACHE])) prefetch(scale_address<CACHE>(at.token, 0, 0));
+        }
+    }
+
+    // First the indices that decide what is loaded, and then the source, scales and weights.
+    KV_INLINE void load_inputs(Addresses& at, Inputs& in) const {
+        in.row = at.busy && lane.gathers ? load_row(spec.rows, at.row) : -1;
+        if (at.busy && positions_come_first())
+            load_positions(args, at.position, spec.sections, in.positions);
+        in.found = !lane.gathers || check_row(in.row, own.rows, args.fault);
+        KV_UNROLL
+        for (int n = 0; n < N; n++) {
+            if (spec.shifts) at.live[n] = at.live[n] && in.positions[0] != 0;
+            if (lane.gathers) at.src[n] += row_offset(own.rows, in.row);
+            // Not a conditional expression: choosing between structs here hangs NVRTC 13.0.
+            if (at.live[0] && in.found) source[n] = load_source(at.src[n], n);
+        }
+        KV_IF (lane.codings[SRC].scales != ABSENT) {
+            if (at.live[0] && in.found)
+                load_scales<SRC>(at.in_src, lane.gathers ? in.row : 0, in.scales[SRC]);
+        }
+        KV_IF (is_static(lane.codings[OUT])) load_scales<OUT>(at.token, 0, in.scales[OUT]);
+        KV_IF (is_static(lane.codings[CACHE])) load_scales<CACHE>(at.token, 0, in.scales[CACHE]);
+        KV_IF (lane.weight != ABSENT) load_columns(lane.weight, own.weight, in.weights);
+        KV_IF (lane.bias != ABSENT) load_columns(lane.bias, extras().bias, in.biases);
+    }
+
+    KV_INLINE void load_late_indices(const Addresses& at, Inputs& in) const {
+        if (at.busy && !lane.gathers && lane.scatters)
+            in.row = row_of(args, spec.rows, spec.screens_rows, at.token, at.row);
+        if (at.busy && !positions_come_first() && has_positions())
+            load_positions(args, at.position, spec.sections, in.positions);
+    }
+
+    // Decodes the source into `x`, and takes that through the stages.
+    KV_INLINE void transform(const Inputs& in) {
+        Angle angles[V] = {};
+        KV_IF (lane.partner != UNROTATED) find_angles(seat(), args, in.steps, in.positions, angles);
+        KV_UNROLL
+        for (int n = 0; n < N; n++) {
+            const float scale = scale_from(lane.codings[SRC], in.scales[SRC][n], own.src.factor);
             decode(lane.src, source[n], column(n), scale, x[n]);
         }
-        KV_IF (lane.unmixes != 0) mix();
-        KV_IF (lane.norm && !(lane.style & NORMS_LATE)) apply_norm(weights, biases);
-        KV_IF (lane.partner != UNROTATED) rotate(thread, seat(), turns, x);
-        KV_IF ((lane.style & NORMS_LATE) != 0) apply_norm(weights, biases);
-        KV_IF ((lane.style & BOOSTS) != 0) boost(boost_at(extras(), positions[0]));
-        KV_IF (lane.mixes != 0) mix();
+        KV_IF (lane.hadamard_first != 0) apply_hadamard();
+        KV_IF (lane.norm && !(lane.style & NORMS_LATE)) apply_norm(in.weights, in.biases);
+        KV_IF (lane.partner != UNROTATED) rotate(thread, seat(), angles, x);
+        KV_IF ((lane.style & NORMS_LATE) != 0) apply_norm(in.weights, in.biases);
+        KV_IF ((lane.style & SCALES_BY_POSITION) != 0)
+            multiply(position_scale(extras(), in.positions[0]));
+        KV_IF (lane.hadamard_last != 0) apply_hadamard();
+    }
 
+    KV_INLINE void store_outputs(Addresses& at, Inputs& in) const {
         KV_IF (lane.out.dtype != ABSENT) {
-            KV_IF (lane.codings[OUT].group != 0) fit_scales<OUT>(token, 0, live, found, out_scales);
-            write<OUT>(lane.out, own.out, out, live, found, out_scales);
+            KV_IF (lane.codings[OUT].group != 0)
+                fit_scales<OUT>(at.token, 0, at.live, in.found, in.scales[OUT]);
+            write<OUT>(lane.out, own.out, at.out, at.live, in.found, in.scales[OUT]);
         }
         KV_IF (lane.cache.dtype != ABSENT) {
             // The first output may still be pooling its blocks in shared memory.
             if (lane.out.team) thread.sync_group();
-            if (!lane.scatters) row = 0;
+            const i64 row = lane.scatters ? in.row : 0;
             const bool in_range = check_row(row, own.rows, args.fault);
             KV_UNROLL
             for (int n = 0; n < N; n++) {
-                cache[n] += row_offset(own.rows, row);
-                live[n] = live[n] && in_range;
+                at.cache[n] += row_offset(own.rows, row);
+                at.live[n] = at.live[n] && in_range;
             }
             KV_IF (lane.codings[CACHE].group != 0)
-                fit_scales<CACHE>(in_cache, row, live, true, cache_scales);
-            write<CACHE>(lane.cache, own.cache, cache, live, true, cache_scales);
+                fit_scales<CACHE>(at.in_cache, row, at.live, true, in.scales[CACHE]);
+            write<CACHE>(lane.cache, own.cache, at.cache, at.live, true, in.scales[CACHE]);
         }
     }
 
-  private:
+    KV_INLINE bool has_positions() const {
+        return lane.partner != UNROTATED || lane.style & SCALES_BY_POSITION;
+    }
+
+    // A shift by 0 loads nothing. And with one chunk, the angles take longest.
+    KV_INLINE bool positions_come_first() const {
+        return spec.shifts || (N == 1 && has_positions());
+    }
+
     KV_INLINE Base seat() const { return *this; }
     KV_INLINE const LaneExtras& extras() const { return args.extras.lanes[LANE]; }
 
@@ -146,23 +202,23 @@ class Chunks : Seat<V, N, Specs> {
         return column_offset(dtype, column(n), block_bytes(dtype));
     }
 
-    template <int SIDE>
+    template <int OPERAND>
     KV_INLINE u64 offset_in(DType dtype, bool dense, const OperandArgs& operand, int n) const {
-        const u32 run = lane.codings[SIDE].run;
+        const u32 run = lane.codings[OPERAND].run;
         return dense && run == 1 ? dense_offset(dtype, n)
                                  : column_offset(dtype, column(n), operand.element, run);
     }
 
-    template <int SIDE>
+    template <int OPERAND>
     KV_INLINE u64 element_stride(DType dtype, const OperandArgs& operand) const {
-        return lane.codings[SIDE].run == 1 ? operand.element : block_bytes(dtype);
+        return lane.codings[OPERAND].run == 1 ? operand.element : block_bytes(dtype);
     }
 
-    template <int SIDE>
+    template <int OPERAND>
     KV_INLINE u64 output_address(Output output, const OperandArgs& operand, const Token& token,
                                  int n) const {
         return address_of(operand, token, first_head) + heads_on(n) * operand.head +
-               offset_in<SIDE>(output.dtype, output.dense, operand, n);
+               offset_in<OPERAND>(output.dtype, output.dense, operand, n);
     }
 
     KV_INLINE Stored load_source(u64 address, int n) const {
@@ -179,29 +235,29 @@ class Chunks : Seat<V, N, Specs> {
     }
 
     // The scale of chunk `n`, were that in the thread's first head.
-    template <int SIDE>
+    template <int OPERAND>
     KV_INLINE u64 scale_address(const Token& token, i64 row, int n) const {
-        const Coding coding = lane.codings[SIDE];
-        const ScalesArgs& scales = extras().scales[SIDE];
+        const Coding coding = lane.codings[OPERAND];
+        const ScalesArgs& scales = extras().scales[OPERAND];
         return first_scale(coding, scales, token, own.rows, row) +
                scale_offset(coding, scales, first_head, column(n));
     }
 
-    template <int SIDE>
+    template <int OPERAND>
     KV_INLINE void load_scales(const Token& token, i64 row, u32 (&bits)[N]) const {
         KV_UNROLL
         for (int n = 0; n < N; n++) {
             const u64 address =
-                scale_address<SIDE>(token, row, n) + readable(n, extras().scales[SIDE].head);
-            bits[n] = load_scale(lane.codings[SIDE], address);
+                scale_address<OPERAND>(token, row, n) + readable(n, extras().scales[OPERAND].head);
+            bits[n] = load_scale(lane.codings[OPERAND], address);
         }
     }
 
     // Computes the dynamic scale of each chunk's group, which the group's first thread stores.
-    template <int SIDE>
+    template <int OPERAND>
     KV_INLINE void fit_scales(const Token& token, i64 row, const bool (&live)[N], bool found,
                               u32 (&bits)[N]) const {
-        const Coding coding = lane.codings[SIDE];
+        const Coding coding = lane.codings[OPERAND];
         // The parts of a head share a scale only if its group is the whole head.
         const u32 sharers = coding.group == lane.head_size ? parts() : 1;
         const u32 size = coding.group / (sharers * V), place = member % size;
@@ -209,8 +265,8 @@ class Chunks : Seat<V, N, Specs> {
         KV_UNROLL
         for (int n = 0; n < N; n++) peaks[n] = peak_of(coding, x[n]);
         team_fold(thread, HEADS_THREADS, peaks, sharers, thread.index() - place, size, Peak{});
-        const ScalesArgs& scales = extras().scales[SIDE];
-        const u64 first = scale_address<SIDE>(token, row, 0);
+        const ScalesArgs& scales = extras().scales[OPERAND];
+        const u64 first = scale_address<OPERAND>(token, row, 0);
         KV_UNROLL
         for (int n = 0; n < N; n++) {
             bits[n] = found ? scale_for(coding, scales, peaks[n]) : 0;
@@ -225,12 +281,12 @@ class Chunks : Seat<V, N, Specs> {
                   x);
     }
 
-    KV_INLINE void boost(float factor) {
+    KV_INLINE void multiply(float factor) {
         KV_UNROLL
         for (int i = 0; i < N * V; i++) x[i / V][i % V] *= factor;
     }
 
-    KV_INLINE void mix() {
+    KV_INLINE void apply_hadamard() {
         const bool spans_halves = halved() && lane.hadamard == lane.head_size;
         const u32 run = spans_halves ? lane.hadamard / 2 : lane.hadamard;
         hadamard(thread, HEADS_THREADS, x, run, hadamard_scale(lane.hadamard));
@@ -244,20 +300,20 @@ class Chunks : Seat<V, N, Specs> {
     }
 
     // A token whose source wasn't `found` writes zero bytes, which not every codec makes of zeros.
-    template <int SIDE>
+    template <int OPERAND>
     KV_INLINE void write(Output output, const OperandArgs& operand, const u64 (&address)[N],
                          const bool (&live)[N], bool found, const u32 (&scales)[N]) const {
-        const Coding coding = lane.codings[SIDE];
+        const Coding coding = lane.codings[OPERAND];
         Stored stored[N] = {};
         // Blocks are encoded and stored by whole sub-groups, so no thread may leave early.
         const bool blocks = is_block(output.dtype);
-        const u64 stride = element_stride<SIDE>(output.dtype, operand);
+        const u64 stride = element_stride<OPERAND>(output.dtype, operand);
         if (!found && !blocks) {
             return store<V>(thread, HEADS_THREADS, output, stride, stored, address, live);
         }
         KV_UNROLL
         for (int n = 0; n < N; n++) {
-            KV_IF (is_scaled(lane.codings[SIDE])) {
+            KV_IF (is_scaled(lane.codings[OPERAND])) {
                 const float scale = scale_from(coding, scales[n], operand.factor);
                 stored[n] = encode_scaled(thread, output.dtype, coding, x[n], scale);
             } else {

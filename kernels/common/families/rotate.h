@@ -25,8 +25,8 @@ KV_INLINE void load_steps(Seat<V, N, Specs> seat, const HeadsArgs& args, Step (&
 
 // Loads the chunk's cosines and sines from a dense table, `COUNT` of each.
 template <int COUNT, int V, int N, class Specs>
-KV_INLINE void load_turns(Seat<V, N, Specs> seat, const HeadsArgs& args, i32 position,
-                          Turn (&turns)[V]) {
+KV_INLINE void load_angles(Seat<V, N, Specs> seat, const HeadsArgs& args, i32 position,
+                           Angle (&angles)[V]) {
     const u32 size = block_bytes(seat.spec.cos_sin);
     const u64 address = cos_sin_row(args, position) + seat.pair(0) * size;
     float cosines[COUNT], sines[COUNT];
@@ -36,37 +36,38 @@ KV_INLINE void load_turns(Seat<V, N, Specs> seat, const HeadsArgs& args, i32 pos
                     sines);
     KV_UNROLL
     for (int i = 0; i < COUNT; i++)
-        turns[i] = {cosines[i], sines[i] * args.extras.cos_sin.sine_sign};
+        angles[i] = {cosines[i], sines[i] * args.extras.cos_sin.sine_sign};
 }
 
 template <int V, int N, class Specs>
 KV_INLINE void look_up(Seat<V, N, Specs> seat, const HeadsArgs& args, const Step (&steps)[V],
-                       const i32 (&positions)[4], Turn (&turns)[V]) {
+                       const i32 (&positions)[4], Angle (&angles)[V]) {
     if (seat.spec.dense_cos_sin) {
-        return seat.lane.partner == ADJACENT ? load_turns<V / 2>(seat, args, positions[0], turns)
-                                             : load_turns<V>(seat, args, positions[0], turns);
+        return seat.lane.partner == ADJACENT ? load_angles<V / 2>(seat, args, positions[0], angles)
+                                             : load_angles<V>(seat, args, positions[0], angles);
     }
     KV_UNROLL
     for (int i = 0; i < V; i++) {
         if (!seat.rotates(i) || (seat.lane.partner == ADJACENT && i >= V / 2)) continue;
-        turns[i] = given_turn(args, seat.spec.cos_sin,
-                              position_for(steps[i], positions, seat.spec.sections), seat.pair(i));
+        angles[i] =
+            given_angle(args, seat.spec.cos_sin,
+                        position_for(steps[i], positions, seat.spec.sections), seat.pair(i));
     }
 }
 
 template <int V, int N, class Specs>
-KV_INLINE void find_turns(Seat<V, N, Specs> seat, const HeadsArgs& args, const Step (&steps)[V],
-                          const i32 (&positions)[4], Turn (&turns)[V]) {
-    KV_IF (seat.spec.cos_sin != ABSENT) return look_up(seat, args, steps, positions, turns);
+KV_INLINE void find_angles(Seat<V, N, Specs> seat, const HeadsArgs& args, const Step (&steps)[V],
+                           const i32 (&positions)[4], Angle (&angles)[V]) {
+    KV_IF (seat.spec.cos_sin != ABSENT) return look_up(seat, args, steps, positions, angles);
     KV_UNROLL
     for (int i = 0; i < V; i++) {
         if (seat.lane.partner == ADJACENT && i >= V / 2) break;
-        turns[i] = turn_of(steps[i], positions, seat.spec.sections, args.magnitude);
+        angles[i] = angle_of(steps[i], positions, seat.spec.sections, args.magnitude);
     }
 }
 
 template <int V, int N, class Specs>
-KV_INLINE void rotate(const Thread& thread, Seat<V, N, Specs> seat, const Turn (&turns)[V],
+KV_INLINE void rotate(const Thread& thread, Seat<V, N, Specs> seat, const Angle (&angles)[V],
                       float (&x)[N][V]) {
     float other[N][V] = {};
     KV_IF (seat.lane.partner == SHARED) {
@@ -89,18 +90,18 @@ KV_INLINE void rotate(const Thread& thread, Seat<V, N, Specs> seat, const Turn (
     KV_UNROLL
     for (int i = 0; i < V; i++) {
         if (seat.lane.partner == ADJACENT && i >= V / 2) break;
-        const Turn turn = turns[i];
-        const Turn signed_turn = {turn.cosine, seat.is_second(i) ? turn.sine : -turn.sine};
+        const Angle angle = angles[i];
+        const Angle signed_angle = {angle.cosine, seat.is_second(i) ? angle.sine : -angle.sine};
         KV_UNROLL
         for (int n = 0; n < N; n++) {
             if (shuffles && N > 1) other[n][i] = shuffle_xor(thread, x[n][i], seat.spec.pairs / V);
             if (!seat.rotates(i)) continue;
             if (seat.lane.partner == ADJACENT) {
-                rotate_pair(x[n][2 * i % V], x[n][2 * i % V + 1], turn);
+                rotate_pair(x[n][2 * i % V], x[n][2 * i % V + 1], angle);
             } else if (!seat.halved()) {
-                x[n][i] = turned(x[n][i], other[n][i], signed_turn);
+                x[n][i] = rotated(x[n][i], other[n][i], signed_angle);
             } else if (n % 2) {
-                rotate_pair(x[n - n % 2][i], x[n][i], turn);
+                rotate_pair(x[n - n % 2][i], x[n][i], angle);
             }
         }
     }

@@ -37,11 +37,11 @@ struct Seat : Specs {
     KV_INLINE u32 team_size() const { return lane.head_size / (parts() * V); }
     KV_INLINE u32 column(int n) const {
         if (!halved()) return (member + n % parts() * team_size()) * V;
-        const u32 turning = spec.pairs / V;
-        if (team_size() == turning || member < turning)
+        const u32 rotating = spec.pairs / V;
+        if (team_size() == rotating || member < rotating)
             return lane.offset + member * V + n % 2 * spec.pairs;
         // The other members share the elements around the span, numbered as if that weren't there.
-        const u32 rest = (member - turning + n % 2 * (team_size() - turning)) * V;
+        const u32 rest = (member - rotating + n % 2 * (team_size() - rotating)) * V;
         return rest < lane.offset ? rest : rest + 2 * spec.pairs;
     }
 

@@ -1,4 +1,4 @@
-// The arithmetic of the stages: the norm, angles, the boost and the Hadamard transform.
+// The arithmetic of the stages: the norm, angles, the scale by position and the Hadamard transform.
 #pragma once
 
 #include "access/chunk.h"
@@ -20,7 +20,7 @@ struct Step {
 };
 
 // A pair's cosine and sine, times the magnitude.
-struct Turn {
+struct Angle {
     float cosine;
     float sine;
 };
@@ -34,19 +34,19 @@ KV_INLINE i32 position_for(Step step, const i32 (&positions)[4], bool sections) 
 
 // The wrapping product of position and step is the exact phase, so the angle's error is that of one
 // f32 near pi at every position.
-KV_INLINE Turn turn_of(Step step, const i32 (&positions)[4], bool sections, float magnitude) {
+KV_INLINE Angle angle_of(Step step, const i32 (&positions)[4], bool sections, float magnitude) {
     const i32 position = position_for(step, positions, sections);
     if (sections) step.low &= ~3u;
     const u32 borrow = position < 0 ? step.low : 0;
     const u32 phase = multiply_high(position, step.low) + position * step.high - borrow;
     constexpr float RADIANS_PER_UNIT = 6.283185307179586 / 4294967296.0;
-    Turn turn;
-    sine_cosine(float(i32(phase)) * RADIANS_PER_UNIT, turn.sine, turn.cosine);
-    return {turn.cosine * magnitude, turn.sine * magnitude};
+    Angle angle;
+    sine_cosine(float(i32(phase)) * RADIANS_PER_UNIT, angle.sine, angle.cosine);
+    return {angle.cosine * magnitude, angle.sine * magnitude};
 }
 
 // From the caller's table.
-KV_INLINE Turn given_turn(const HeadsArgs& args, DType dtype, i32 position, u32 pair) {
+KV_INLINE Angle given_angle(const HeadsArgs& args, DType dtype, i32 position, u32 pair) {
     const u64 stride = args.extras.cos_sin.element,
               cosine = cos_sin_row(args, position) + pair * stride;
     return {
@@ -54,19 +54,19 @@ KV_INLINE Turn given_turn(const HeadsArgs& args, DType dtype, i32 position, u32 
         load_value(dtype, cosine + args.pairs * stride, 0, 1.0f) * args.extras.cos_sin.sine_sign};
 }
 
-KV_INLINE float boost_at(const LaneExtras& extras, i32 position) {
+KV_INLINE float position_scale(const LaneExtras& extras, i32 position) {
     const u32 periods = (u32(position < 0 ? 0 : position) + extras.shift) / extras.period;
     return multiply_add(extras.beta, logarithm(float(periods) + 1.0f), 1.0f);
 }
 
 // One element of a rotated pair. The first of a pair passes its partner negated.
-KV_INLINE float turned(float own, float partner, Turn turn) {
-    return multiply_add(own, turn.cosine, partner * turn.sine);
+KV_INLINE float rotated(float own, float partner, Angle angle) {
+    return multiply_add(own, angle.cosine, partner * angle.sine);
 }
 
-KV_INLINE void rotate_pair(float& a, float& b, Turn turn) {
-    const float first = turned(a, -b, turn);
-    b = turned(b, a, turn);
+KV_INLINE void rotate_pair(float& a, float& b, Angle angle) {
+    const float first = rotated(a, -b, angle);
+    b = rotated(b, a, angle);
     a = first;
 }
 
@@ -84,8 +84,8 @@ constexpr float hadamard_scale(u32 n) {
     return scale;
 }
 
-// Mixes runs of `n` elements, where neighbouring threads hold neighbouring chunks: first within a
-// chunk's registers, then between threads.
+// Transforms runs of `n` elements, where neighbouring threads hold neighbouring chunks: first
+// within a chunk's registers, then between threads.
 template <int N, int V>
 KV_INLINE void hadamard(const Thread& thread, u32 threads, float (&x)[N][V], u32 n, float scale) {
     KV_UNROLL

@@ -6,7 +6,7 @@
 // written, which is what makes it safe in place.
 #pragma once
 
-#include "access/scales.h"
+#include "access/reader.h"
 #include "families/stages.h"
 
 namespace kvrope {
@@ -37,11 +37,8 @@ class Piece : Specs {
         const Indexed at = indexed(args, lane.gathers, token);
         const auto piece_of = [&](DType dtype, const OperandArgs& operand,
                                   const Token& token) KV_LAMBDA {
-            const u64 skipped = is_block(dtype) ? start / BLOCK : start;
-            return address_of(operand, token, head) + skipped * operand.element;
+            return address_of(operand, token, head) + bytes_before(start, dtype, operand);
         };
-        const Token in_src = lane.gathers ? at.in_row : token;
-        src = piece_of(lane.src, own.src, in_src);
         thread.await_inputs();
 
         i64 row = lane.gathers || lane.scatters ? -1 : 0;
@@ -51,22 +48,21 @@ class Piece : Specs {
         }
         const bool in_range = check_row(row, own.rows, args.fault);
         found = !lane.gathers || in_range;
-        if (lane.gathers) src += row_offset(own.rows, row);
         i32 positions[4] = {};
-        if (length != 0 && (lane.partner != UNROTATED || lane.style & BOOSTS)) {
+        if (length != 0 && (lane.partner != UNROTATED || lane.style & SCALES_BY_POSITION)) {
             load_positions(args, address_of(args.positions, token), true, positions);
         }
         if (spec.shifts && positions[0] == 0) length = 0;
-        read(in_src, lane.gathers ? row : 0);
-        KV_IF (lane.unmixes != 0) mix();
+        read(lane.gathers ? at.in_row : token, lane.gathers ? row : 0, start);
+        KV_IF (lane.hadamard_first != 0) apply_hadamard();
         KV_IF (lane.norm && !(lane.style & NORMS_LATE)) normalise();
         KV_IF (lane.partner != UNROTATED) rotate(positions);
         KV_IF ((lane.style & NORMS_LATE) != 0) normalise();
-        KV_IF ((lane.style & BOOSTS) != 0) {
-            const float factor = boost_at(extras(), positions[0]);
+        KV_IF ((lane.style & SCALES_BY_POSITION) != 0) {
+            const float factor = position_scale(extras(), positions[0]);
             each([&](float& value, u32) KV_LAMBDA { value *= factor; });
         }
-        KV_IF (lane.mixes != 0) mix();
+        KV_IF (lane.hadamard_last != 0) apply_hadamard();
 
         KV_IF (lane.out.dtype != ABSENT) {
             write<OUT>(lane.out, own.out, piece_of(lane.out.dtype, own.out, token), token, 0);
@@ -85,6 +81,10 @@ class Piece : Specs {
 
     KV_INLINE const LaneExtras& extras() const { return args.extras.lanes[LANE]; }
 
+    static KV_INLINE u64 bytes_before(u64 element, DType dtype, const OperandArgs& operand) {
+        return (is_block(dtype) ? element / BLOCK : element) * operand.element;
+    }
+
     // Blocks, groups and the Hadamard transform need a thread's elements to be neighbours. Without
     // them neighbouring threads take neighbouring elements, which memory serves faster.
     KV_INLINE u32 column(int pass, int i) const {
@@ -93,10 +93,6 @@ class Piece : Specs {
                                is_block(lane.cache.dtype) ||
                                (lane.codings[OUT].group | lane.codings[CACHE].group) != 0;
         return pass * SWEEP + (in_chunks ? member * V + i : member + i * own.team_size.value);
-    }
-
-    KV_INLINE u64 source(u32 column) const {
-        return src + column_offset(lane.src, column, own.src.element, lane.codings[SRC].run);
     }
 
     KV_INLINE bool rotates(u32 column) const {
@@ -112,36 +108,35 @@ class Piece : Specs {
         }
     }
 
-    template <int SIDE>
+    template <int OPERAND>
     KV_INLINE u64 scale_address(const Token& token, i64 row, u32 column) const {
-        const Coding coding = lane.codings[SIDE];
-        const ScalesArgs& scales = extras().scales[SIDE];
+        const Coding coding = lane.codings[OPERAND];
+        const ScalesArgs& scales = extras().scales[OPERAND];
         return first_scale(coding, scales, token, own.rows, row) +
                scale_offset(coding, scales, head, column);
     }
 
-    KV_INLINE void read(const Token& token, i64 row) {
+    // `start` is the piece's first element.
+    KV_INLINE void read(const Token& token, i64 row, u64 start) {
+        const Reader reader = {lane.src, lane.codings[SRC], own.src, extras().scales[SRC],
+                               own.rows};
+        HeadAddress piece = reader.locate(token, row, head);
+        piece.codes += bytes_before(start, lane.src, own.src);
         KV_ROLLED
         for (int pass = 0; pass < PASSES; pass++) {
             // Decoding comes after all the loads, so that they are in flight together.
-            Stored stored[V] = {};
-            u32 scales[V] = {};
+            Loaded loaded[V] = {};
             KV_UNROLL
             for (int i = 0; i < V; i++) {
                 const u32 at = column(pass, i);
-                const u64 address = source(at);
-                if (!found || at >= length) continue;
-                stored[i] = load<1>(lane.src, address, at);
-                KV_IF (lane.codings[SRC].scales != ABSENT) {
-                    scales[i] = load_scale(lane.codings[SRC], scale_address<SRC>(token, row, at));
-                }
+                if (found && at < length) loaded[i] = reader.load_adjacent<1>(piece, at);
             }
             KV_UNROLL
             for (int i = 0; i < V; i++) {
-                const float scale = scale_from(lane.codings[SRC], scales[i], own.src.factor);
+                if (lane.out.keeps_bits || lane.cache.keeps_bits)
+                    kept[pass][i] = loaded[i].codes.word[0];
                 float value[1];
-                if (lane.out.keeps_bits || lane.cache.keeps_bits) kept[pass][i] = stored[i].word[0];
-                decode(lane.src, stored[i], column(pass, i), scale, value);
+                reader.values(loaded[i], column(pass, i), value);
                 x[pass][0][i] = found && column(pass, i) < length ? value[0] : 0.0f;
             }
         }
@@ -208,7 +203,7 @@ class Piece : Specs {
                 const u32 first = pair << args.adjacent,
                           second = first + (args.adjacent ? 1 : count);
                 float a = as_float(slots[first]), b = as_float(slots[second]);
-                rotate_pair(a, b, turn_for(done + pair, positions));
+                rotate_pair(a, b, angle_for(done + pair, positions));
                 slots[first] = as_bits(a);
                 slots[second] = as_bits(b);
             }
@@ -220,14 +215,14 @@ class Piece : Specs {
         }
     }
 
-    KV_INLINE Turn turn_for(u32 pair, const i32 (&positions)[4]) const {
+    KV_INLINE Angle angle_for(u32 pair, const i32 (&positions)[4]) const {
         const Stored words = load_bytes<8>(args.steps + pair * sizeof(Step));
         const Step step = {words.word[0], words.word[1]};
-        if (spec.cos_sin == ABSENT) return turn_of(step, positions, true, args.magnitude);
-        return given_turn(args, spec.cos_sin, position_for(step, positions, true), pair);
+        if (spec.cos_sin == ABSENT) return angle_of(step, positions, true, args.magnitude);
+        return given_angle(args, spec.cos_sin, position_for(step, positions, true), pair);
     }
 
-    KV_INLINE void mix() {
+    KV_INLINE void apply_hadamard() {
         KV_ROLLED
         for (int pass = 0; pass < PASSES; pass++) {
             hadamard(thread, STRIDED_THREADS, x[pass], lane.hadamard,
@@ -247,33 +242,33 @@ class Piece : Specs {
     }
 
     // Gives the bits of the scale of the chunk at `column`, and stores those of a dynamic one.
-    template <int SIDE>
+    template <int OPERAND>
     KV_INLINE u32 output_scale(const Token& token, i64 row, u32 column) const {
-        const Coding coding = lane.codings[SIDE];
+        const Coding coding = lane.codings[OPERAND];
         if (coding.scales == ABSENT || column >= length) return 0;
-        const u64 address = scale_address<SIDE>(token, row, column);
+        const u64 address = scale_address<OPERAND>(token, row, column);
         if (coding.group == 0) return load_scale(coding, address);
         const u32 first = column - column % coding.group;
         float peak = 0.0f;
         for (u32 other = first; other < first + coding.group; other += V) {
             peak = larger(peak, as_float(thread.shared()[leader + other / V]));
         }
-        const u32 bits = found ? scale_for(coding, extras().scales[SIDE], peak) : 0;
+        const u32 bits = found ? scale_for(coding, extras().scales[OPERAND], peak) : 0;
         if (column == first) store_scale(coding, address, bits);
         return bits;
     }
 
-    template <int SIDE>
+    template <int OPERAND>
     KV_INLINE void write(Output output, const OperandArgs& operand, u64 address, const Token& token,
                          i64 row) const {
         const DType dtype = output.dtype;
-        const Coding coding = lane.codings[SIDE];
-        KV_IF (lane.codings[SIDE].group != 0) share_peaks(coding);
+        const Coding coding = lane.codings[OPERAND];
+        KV_IF (lane.codings[OPERAND].group != 0) share_peaks(coding);
         KV_ROLLED
         for (int pass = 0; pass < PASSES; pass++) {
             Stored stored;
-            KV_IF (is_scaled(lane.codings[SIDE])) {
-                const u32 bits = output_scale<SIDE>(token, row, column(pass, 0));
+            KV_IF (is_scaled(lane.codings[OPERAND])) {
+                const u32 bits = output_scale<OPERAND>(token, row, column(pass, 0));
                 stored = encode_scaled(thread, dtype, coding, x[pass][0],
                                        scale_from(coding, bits, operand.factor));
             } else {
@@ -309,7 +304,6 @@ class Piece : Specs {
     u32 length;
     // Whether the source exists. If its index is padding or past the end, `out` gets zero bytes.
     bool found;
-    u64 src;
     float (&x)[PASSES][1][V];
     // The source's bits, for an output that keeps them.
     u32 (&kept)[PASSES][V];

@@ -1,8 +1,9 @@
 //! Picks the variant of the heads or the strided family.
 
 use super::launch::{
-    ABSENT, BOOSTS, BY_WAY_OF_BF16, BY_WAY_OF_F16, CENTRES, Coding, DIVIDES, HeadsSpec, LaneSpec,
-    NORMS_LATE, OFFSETS_WEIGHT, Output, POWERS_OF_TWO, SHARED, STRIDED_THREADS, UNROTATED,
+    ABSENT, BY_WAY_OF_BF16, BY_WAY_OF_F16, CENTRES, Coding, DIVIDES, HeadsSpec, LaneSpec,
+    NORMS_LATE, OFFSETS_WEIGHT, Output, POWERS_OF_TWO, SCALES_BY_POSITION, SHARED, STRIDED_THREADS,
+    UNROTATED,
 };
 use super::seating::{self, is_dense, quantises};
 use super::{Kernel, Launch, Size, Target, heads_args};
@@ -103,11 +104,11 @@ pub(super) fn strided_lane(lane: &Lane) -> LaneSpec {
             (stages.layer_norm, CENTRES),
             (stages.norm_after_rope, NORMS_LATE),
             (stages.offsets_weight, OFFSETS_WEIGHT),
-            (stages.scales_by_position, BOOSTS),
+            (stages.scales_by_position, SCALES_BY_POSITION),
         ]),
         hadamard: stages.hadamard_size.unwrap_or(0),
-        unmixes: stages.hadamard_first.into(),
-        mixes: stages.hadamard_last.into(),
+        hadamard_first: stages.hadamard_first.into(),
+        hadamard_last: stages.hadamard_last.into(),
         gathers: lane.src.is_indexed().into(),
         scatters: lane.cache.as_ref().is_some_and(Operand::is_indexed).into(),
         partner: if lane.rotates { SHARED } else { UNROTATED },

@@ -35,7 +35,7 @@ pub const BY_WAY_OF_BF16: u32 = 8;
 pub const CENTRES: u32 = 1;
 pub const NORMS_LATE: u32 = 2;
 pub const OFFSETS_WEIGHT: u32 = 4;
-pub const BOOSTS: u32 = 8;
+pub const SCALES_BY_POSITION: u32 = 8;
 
 macro_rules! mirrored {
     ($(struct $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {
@@ -90,7 +90,7 @@ mirrored! {
 
     struct LaneSpec {
         src: u32, src_word: u32, weight: u32, bias: u32, out: Output, cache: Output,
-        codings: [Coding; 3], norm: u32, style: u32, hadamard: u32, unmixes: u32, mixes: u32,
+        codings: [Coding; 3], norm: u32, style: u32, hadamard: u32, hadamard_first: u32, hadamard_last: u32,
         gathers: u32, scatters: u32, partner: u32, offset: u32,
         head_size: u32, width: u32, chunks: u32, parts: u32, abreast: u32, busy_threads: u32,
     }

@@ -1,5 +1,15 @@
 //! Deals a lane's elements out to the threads of the heads family. `kernels/common/families/seat.h` draws
 //! the results.
+//!
+//! The plain way is a thread for each element. Each choice here improves on that:
+//!
+//! 1. A thread takes a *chunk* of 4 or 8 neighbouring elements, so that its loads are wide.
+//! 2. It takes that chunk of several heads, which share its angles.
+//! 3. A rotation pairs two elements, and the *partner* is the cheapest way to the other one: the same
+//!    chunk, another of the thread's own, a shuffle, or shared memory.
+//! 4. A head that is summed or exchanged through shared memory stays within one group of threads.
+//! 5. In a transposed cache, neighbouring threads take neighbouring tokens.
+//! 6. Neighbouring threads pool their blocks, and store whole aligned words.
 
 use super::heads::strided_lane;
 use super::launch::{ADJACENT, HEADS_THREADS, LaneSpec, OWN, Output, SHARED, SHUFFLED, UNROTATED};
@@ -20,7 +30,7 @@ pub(super) fn best(
     target: &Target,
 ) -> Option<LaneSpec> {
     // A decoding batch scatters a transposed cache's elements, which should spread over the device.
-    let spreads = !size.is_large && sides(lane).any(is_transposed);
+    let spreads = !size.is_large && operands(lane).any(is_transposed);
     let chunks = if spreads { target.chunk_counts[0] } else { size.chunks };
     let with_width = |width| with_width(lane, pairing, width, chunks, target);
     if lane.outputs().any(|output| output.dtype.is_block()) {
@@ -39,8 +49,10 @@ pub(super) fn best(
 fn is_best_wide(lane: &Lane, size: Size, target: &Target) -> bool {
     let is_light = (lane.rotates && !size.is_large)
         && lane.src.shape[3] <= 4 * u64::from(target.subgroup)
-        && !(quantises(lane) || lane.hadamard_size().is_some() || sides(lane).any(is_transposed));
-    !is_light && best_width(sides(lane).map(|side| side.dtype), quantises(lane)) == 8
+        && !(quantises(lane)
+            || lane.hadamard_size().is_some()
+            || operands(lane).any(is_transposed));
+    !is_light && best_width(operands(lane).map(|operand| operand.dtype), quantises(lane)) == 8
 }
 
 fn with_width(
@@ -54,7 +66,7 @@ fn with_width(
     if !(1..=MAX_HEAD_SIZE).contains(&head_size)
         || !head_size.is_multiple_of(width.into())
         || lane.weight.iter().chain(&lane.bias).any(|columns| !is_dense(columns, width))
-        || sides(lane).any(|side| (2..width).contains(&side.run))
+        || operands(lane).any(|operand| (2..width).contains(&operand.run))
     {
         return None;
     }
@@ -67,41 +79,58 @@ fn with_width(
     }
     (spec.parts, spec.chunks) = parts_and_chunks(lane, &spec, pairs, target);
 
-    let team = spec.head_size / width / spec.parts;
-    let threads_of = |group: u32| if group == spec.head_size { team } else { group / width };
+    spec.busy_threads = busy_threads(lane, &spec, target);
+    if spec.busy_threads == 0 || spec.hadamard > width * HEADS_THREADS {
+        return None;
+    }
+    spec.abreast = abreast(lane, &spec);
+    if let Some(view) = &lane.out {
+        spec.out = stores(view, spec.out, &spec, pairs, target);
+    }
+    if let Some(view) = &lane.cache {
+        spec.cache = stores(view, spec.cache, &spec, pairs, target);
+    }
+    Some(spec)
+}
+
+/// The threads that cover one head, or one part of it.
+fn team_size(spec: &LaneSpec) -> u32 {
+    spec.head_size / spec.width / spec.parts
+}
+
+/// All of a group, unless a team needs shared memory and would straddle two groups.
+fn busy_threads(lane: &Lane, spec: &LaneSpec, target: &Target) -> u32 {
+    let team = team_size(spec);
+    let threads_of = |group: u32| if group == spec.head_size { team } else { group / spec.width };
     let groups = lane.outputs().filter_map(|output| output.group().map(threads_of));
     let mut folds = lane.norm.map(|_| team).into_iter().chain(groups);
     let needs_whole_team = spec.partner == SHARED
         || folds.any(|size| !size.is_power_of_two() || size > target.subgroup);
-    spec.busy_threads = HEADS_THREADS - if needs_whole_team { HEADS_THREADS % team } else { 0 };
-    if spec.busy_threads == 0 || spec.hadamard > width * HEADS_THREADS {
-        return None;
-    }
-    if sides(lane).any(is_transposed) {
-        let cooperates = [SHUFFLED, SHARED].contains(&spec.partner)
-            || (quantises(lane) || lane.norm.is_some() || spec.hadamard > width);
-        // On the side that isn't transposed, two chunks fill a sector, which is enough to load.
-        let most = if is_transposed(&lane.src) { 4 } else { 2 };
-        let few = common_power_of_two([team.into(), most]) as u32;
-        spec.abreast = if cooperates { team } else { few };
-    }
+    HEADS_THREADS - if needs_whole_team { HEADS_THREADS % team } else { 0 }
+}
 
-    // The bitwise or of the lengths of the runs that neighbouring threads hold.
-    let runs = (team * width) | if spec.partner == OWN { spec.offset | pairs } else { 0 };
-    for (output, view) in [(&mut spec.out, &lane.out), (&mut spec.cache, &lane.cache)] {
-        match view {
-            Some(view) if view.dtype.is_block() => {
-                let blocks = u64::from(runs) / BLOCK;
-                *output = Output::pooled(view.dtype, blocks, address_bits(view), target);
-            }
-            Some(view) => {
-                let word = word(view, width).filter(|word| word.is_multiple_of(4));
-                (output.dense, output.word) = (word.is_some().into(), word.unwrap_or(0));
-            }
-            None => {}
-        }
+/// The threads of one token that lie side by side, or 0 for all of them.
+fn abreast(lane: &Lane, spec: &LaneSpec) -> u32 {
+    if !operands(lane).any(is_transposed) {
+        return 0;
     }
-    Some(spec)
+    let cooperates = [SHUFFLED, SHARED].contains(&spec.partner)
+        || (quantises(lane) || lane.norm.is_some() || spec.hadamard > spec.width);
+    // In the operand that isn't transposed, two chunks fill a sector, which is enough to load.
+    let (team, most) = (team_size(spec), if is_transposed(&lane.src) { 4 } else { 2 });
+    if cooperates { team } else { common_power_of_two([team.into(), most]) as u32 }
+}
+
+/// `output` with the widest stores that `view` allows.
+fn stores(view: &Operand, output: Output, spec: &LaneSpec, pairs: u32, target: &Target) -> Output {
+    if !view.dtype.is_block() {
+        let word = word(view, spec.width).filter(|word| word.is_multiple_of(4));
+        return Output { dense: word.is_some().into(), word: word.unwrap_or(0), ..output };
+    }
+    // The bitwise or of the lengths of the runs that neighbouring threads hold.
+    let halves = if spec.partner == OWN { spec.offset | pairs } else { 0 };
+    let runs = (team_size(spec) * spec.width) | halves;
+    Output::pooled(view.dtype, u64::from(runs) / BLOCK, address_bits(view), target)
 }
 
 /// The cheapest way to a pair's other element, if there is one.
@@ -174,13 +203,13 @@ pub(super) fn quantises(lane: &Lane) -> bool {
     lane.outputs().any(|output| output.dtype.is_block() || output.group().is_some())
 }
 
-fn sides(lane: &Lane) -> impl Iterator<Item = &Operand> {
+fn operands(lane: &Lane) -> impl Iterator<Item = &Operand> {
     lane.outputs().chain([&lane.src])
 }
 
 /// Whether a cache's slots lie closer together than the steps along a head.
-fn is_transposed(side: &Operand) -> bool {
-    side.is_indexed() && (1..side.strides[3]).contains(&side.strides[1])
+fn is_transposed(operand: &Operand) -> bool {
+    operand.is_indexed() && (1..operand.strides[3]).contains(&operand.strides[1])
 }
 
 /// Whether a chunk can hold elements from both halves of the rotated span, or from outside it too.
