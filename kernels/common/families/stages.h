@@ -37,7 +37,8 @@ KV_INLINE i32 position_for(Step step, const i32 (&positions)[4], bool sections) 
 KV_INLINE Angle angle_of(Step step, const i32 (&positions)[4], bool sections, float magnitude) {
     const i32 position = position_for(step, positions, sections);
     if (sections) step.low &= ~3u;
-    const u32 borrow = position < 0 ? step.low : 0;
+    // A mask, since the compiler turns a choice into two copies of all the angles' code.
+    const u32 borrow = step.low & u32(position >> 31);
     const u32 phase = multiply_high(position, step.low) + position * step.high - borrow;
     constexpr float RADIANS_PER_UNIT = 6.283185307179586 / 4294967296.0;
     Angle angle;
