@@ -67,7 +67,9 @@ def vllm(bind: Callable[[Layer], Launch], approximate: bool = False) -> Peer:
 def attend(cache: str, build: Callable[..., Layer], *peers: Peer) -> tuple[Contest, Contest]:
     """A size is the tokens that each sequence has in its cache."""
     return (
-        Contest(f"attend/{cache}/1", partial(build, sequences=1), peers, (256, 1024, 32768, 131072)),
+        Contest(
+            f"attend/{cache}/1", partial(build, sequences=1), peers, (256, 1024, 32768, 131072)
+        ),
         Contest(f"attend/{cache}/64", partial(build, sequences=64), peers, (4096,)),
     )
 
@@ -78,7 +80,12 @@ WGSL_CONTESTS = tuple(
 )
 
 CONTESTS = (
-    *attend("bf16", attention.head_major, Peer("cuDNN", "", attention.cudnn), Peer("PyTorch", "flash", attention.flash)),
+    *attend(
+        "bf16",
+        attention.head_major,
+        Peer("cuDNN", "", attention.cudnn),
+        Peer("PyTorch", "flash", attention.flash),
+    ),
     *attend("f8e4m3", attention.paged_fp8, Peer("FlashInfer", "XQA", attention.xqa)),
     *(
         contest
