@@ -15,7 +15,7 @@ const SQUARE: usize = 32;
 /// The two tiles are either the same elements or share no byte.
 pub(super) fn convert(kernels: &dyn Kernels, from: &Input<'_>, to: &Output<'_>, mut size: Size) {
     let is_verbatim = (from.dtype, from.scale) == (to.dtype, to.scale);
-    if size.width == 0 || is_verbatim && address(from) == address(to) {
+    if size.width == 0 || is_verbatim && from.address() == to.address() {
         return;
     }
     let (is_from_whole, is_to_whole) = (suits_kernels(from, size), suits_kernels(to, size));
@@ -52,10 +52,6 @@ pub(super) fn as_f32<'a>(
     }
     convert(kernels, tile, scratch, size);
     scratch.input()
-}
-
-fn address<const W: bool>(tile: &Tile<'_, W>) -> usize {
-    tile.memory.address().wrapping_add(tile.offset)
 }
 
 /// Rows that are shorter than a vector are better brought together first.

@@ -154,6 +154,20 @@ impl<'a, const WRITABLE: bool> View<'a, WRITABLE> {
 }
 
 impl<'a> View<'a, false> {
+    /// Where the first row's codes start and how far they reach, and the same of dynamic scales.
+    pub fn extents(&self, width: usize) -> [Option<(usize, usize)>; 2] {
+        let extent = |tile: &Input<'_>, width: usize, run: usize| {
+            let steps = tile.dtype.blocks((width / run) as u64) as usize;
+            let last = run * tile.dtype.block_bytes() as usize;
+            (tile.address(), steps.saturating_sub(1) * tile.step + last)
+        };
+        let scales = match self.scaling().map(|scaling| scaling.scales) {
+            Some(Scales::Dynamic { tile, group, .. }) => Some(extent(&tile, width / group, 1)),
+            _ => None,
+        };
+        [Some(extent(&self.codes.tile, width, self.codes.run)), scales]
+    }
+
     /// The heads themselves if a stage can read them, and otherwise `scratch` with their values.
     #[inline]
     pub fn read(&self, kernels: &dyn Kernels, scratch: &Output<'a>, size: Size) -> Input<'a> {

@@ -85,6 +85,11 @@ impl<'a, const WRITABLE: bool> Tile<'a, WRITABLE> {
         self.moved((row * self.pitch + blocks * self.step) as u64)
     }
 
+    #[inline]
+    pub fn address(&self) -> usize {
+        self.memory.address().wrapping_add(self.offset)
+    }
+
     /// The first `bytes` of a row.
     #[inline(always)]
     pub fn row(&self, row: usize, bytes: usize) -> Span<'a, WRITABLE> {

@@ -2,6 +2,7 @@
 //!
 //! Entries that none of its queries sees never enter a tile, so they cost nothing and may hold NaN.
 
+use std::mem::swap;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -12,7 +13,7 @@ use super::blocks::Block;
 use crate::DType;
 use crate::backend::cpu::Context;
 use crate::backend::cpu::convert::convert;
-use crate::backend::cpu::kernels::{ENTRIES, Scratch};
+use crate::backend::cpu::kernels::{ENTRIES, Region, Scratch};
 use crate::backend::cpu::side::{Offsets, Place, Side, View};
 use crate::backend::cpu::tile::{Input, Size, Tile};
 use crate::op::{Addressing, Attention, Memory, Operand};
@@ -22,6 +23,8 @@ pub(super) struct Cache<'a> {
     side: Side<'a, false>,
     entry_strides: Offsets,
     head_strides: Offsets,
+    /// Of one head of the first entry, as [`View::extents`] gives them.
+    extents: [Option<(usize, usize)>; 2],
     pub width: usize,
     pub hadamard: Option<u32>,
 }
@@ -37,12 +40,49 @@ impl<'a> Cache<'a> {
         let entry_strides = [stride(*cache), cache.scales_view().map_or(0, stride)];
         let mut side = Side::new(context, memory, cache);
         let head_strides = side.replace_pitches(entry_strides);
-        Self { side, entry_strides, head_strides, width: cache.shape[3] as usize, hadamard }
+        let width = cache.shape[3] as usize;
+        let extents = if cache.is_empty() { [None; 2] } else { side.view([0; 2]).extents(width) };
+        Self { side, entry_strides, head_strides, extents, width, hadamard }
     }
 
     /// One head of the entries that start at `first`.
     pub fn head(&self, first: Offsets, head: usize) -> View<'_, false> {
         self.side.view(advanced(first, self.head_strides, head))
+    }
+
+    /// The memory of some heads of those entries, in the codes and in the scales.
+    pub fn regions(
+        &self,
+        first: Offsets,
+        entries: usize,
+        heads: Range<usize>,
+    ) -> impl Iterator<Item = Region> {
+        let first = advanced(first, self.head_strides, heads.start);
+        (0..2).filter_map(move |n| {
+            let (address, bytes) = self.extents[n]?;
+            let mut axes = [
+                (self.entry_strides[n] as usize, entries),
+                (self.head_strides[n] as usize, heads.len()),
+            ];
+            if axes[0].0 > axes[1].0 && axes[1].1 > 1 {
+                axes.swap(0, 1);
+            }
+            let mut region = Region {
+                address: address.wrapping_add(first[n] as usize),
+                bytes,
+                pitch: 0,
+                rows: 1,
+            };
+            for (stride, size) in axes {
+                if region.rows == 1 && stride <= 2 * region.bytes {
+                    region.bytes += (size - 1) * stride;
+                } else if region.rows == 1 {
+                    (region.pitch, region.rows) = (stride, size);
+                }
+            }
+            // The rows of a transposed cache reach over far more than they hold.
+            (region.bytes <= 16 * self.width * entries * heads.len()).then_some(region)
+        })
     }
 }
 
@@ -132,6 +172,11 @@ pub(super) struct Listing {
 }
 
 impl Listing {
+    fn clear(&mut self) {
+        self.stretches.clear();
+        (self.rows, self.tokens) = (0, 0..0);
+    }
+
     /// The rows that hold some of `entries`.
     pub fn rows_of(&self, entries: &Range<usize>) -> Range<usize> {
         let rows = |bound| self.stretches.iter().map(|own| before(bound, &own.entries)).sum();
@@ -164,32 +209,34 @@ fn ones(mut set: u32) -> impl Iterator<Item = Range<usize>> {
 
 impl Attender<'_> {
     /// Visits the tiles that a block makes of `entries`, given what each of its tokens has `seen`.
+    /// With each comes the next, so the first and the last visit have an empty one.
     pub(super) fn for_each_tile(
         &self,
         block: &Block,
         seen: &[Range<usize>],
         entries: Range<usize>,
-        mut visit: impl FnMut(&Listing),
+        mut visit: impl FnMut(&Listing, &Listing),
     ) {
-        let mut tile = Listing::default();
+        let [mut due, mut tile] = [&mut Listing::default(), &mut Listing::default()];
         for first in entries.clone().step_by(ENTRIES) {
             let chunk = self.chunk(block, seen, first..entries.end.min(first + ENTRIES));
             self.for_each_stretch(block, &chunk, |mut entries, mut offsets| {
                 while !entries.is_empty() {
                     let len = entries.len().min(self.room.rows - tile.rows);
-                    self.append(&mut tile, entries.start..entries.start + len, offsets);
+                    self.append(tile, entries.start..entries.start + len, offsets);
                     tile.tokens = hull(tile.tokens.clone(), chunk.tokens.clone());
                     (entries.start, offsets) = (entries.start + len, self.later(offsets, len));
                     if tile.rows == self.room.rows {
-                        visit(&tile);
-                        tile = Listing::default();
+                        visit(due, tile);
+                        swap(&mut due, &mut tile);
+                        tile.clear();
                     }
                 }
             });
         }
-        if tile.rows > 0 {
-            visit(&tile);
-        }
+        visit(due, tile);
+        due.clear();
+        visit(tile, due);
     }
 
     fn chunk(&self, block: &Block, seen: &[Range<usize>], entries: Range<usize>) -> Chunk {

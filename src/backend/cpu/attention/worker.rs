@@ -11,7 +11,7 @@ use super::entries::Listing;
 use crate::DType;
 use crate::backend::cpu::convert::convert;
 use crate::backend::cpu::kernels::{
-    ENTRIES, LANES, Matrix, STRIP, Scores, Scoring, Sink, Softmax, Source, Vector,
+    Ahead, ENTRIES, LANES, Matrix, STRIP, Scores, Scoring, Sink, Softmax, Source, Vector, fetches,
 };
 use crate::backend::cpu::tile::{Output, Size, Tile};
 
@@ -71,6 +71,7 @@ pub(super) struct Worker<'a> {
     /// These two are for those of one KV head.
     scores: &'a mut [Scores],
     mask: &'a mut [Scores],
+    ahead: Ahead,
 }
 
 fn carve<'a, T: Pod>(floats: &mut &'a mut [f32], len: usize) -> &'a mut [T] {
@@ -95,6 +96,7 @@ impl<'a> Worker<'a> {
             scores: carve(floats, blocks.queries_a_head()),
             mask: carve(floats, blocks.queries_a_head()),
             softmaxes: carve(floats, blocks.queries()),
+            ahead: Ahead::default(),
         }
     }
 
@@ -107,9 +109,7 @@ impl<'a> Worker<'a> {
             self.load_queries(block, kv_head);
             self.start(block, kv_head, slot.is_none());
         }
-        job.for_each_tile(block, &seen, entries, |tile| {
-            block.kv_heads.clone().for_each(|kv_head| self.step(block, &seen, tile, kv_head));
-        });
+        job.for_each_tile(block, &seen, entries, |tile, next| self.take(block, &seen, tile, next));
         block.kv_heads.clone().for_each(|kv_head| self.finish(block, kv_head, slot));
     }
 
@@ -141,6 +141,22 @@ impl<'a> Worker<'a> {
         }
     }
 
+    /// Takes a tile, and fetches the next meanwhile.
+    fn take(&mut self, block: &Block, seen: &[Range<usize>], tile: &Listing, next: &Listing) {
+        let (Attender { context, k, v, room, .. }, heads) = (self.job, &block.kv_heads);
+        let regions = [k, v].into_iter().enumerate().flat_map(|(n, cache)| {
+            let all = next.stretches.iter();
+            all.flat_map(move |own| cache.regions(own.offsets[n], own.entries.len(), heads.clone()))
+        });
+        if tile.rows == 0 {
+            self.ahead.plan(regions, 1);
+            return context.kernels.fetch(&mut self.ahead);
+        }
+        let queries = tile.tokens.len() * block.members.len();
+        self.ahead.plan(regions, heads.len() * fetches(queries, tile.rows, room.value));
+        heads.clone().for_each(|kv_head| self.step(block, seen, tile, kv_head));
+    }
+
     /// Takes one head of a tile's entries.
     fn step(&mut self, block: &Block, seen: &[Range<usize>], tile: &Listing, kv_head: usize) {
         let (job, members) = (self.job, block.members.len());
@@ -150,7 +166,12 @@ impl<'a> Worker<'a> {
 
         self.decode_keys(tile, kv_head);
         let keys = Matrix { vectors: self.tile, rows: tile.rows, width: key };
-        kernels.score(&self.queries[first * key..], keys, &mut self.scores[..rows]);
+        kernels.score(
+            &self.queries[first * key..],
+            keys,
+            &mut self.scores[..rows],
+            &mut self.ahead,
+        );
 
         for (n, token) in tile.tokens.clone().enumerate() {
             let at = block.first_member(kv_head, block.tokens.start + token);
@@ -199,7 +220,13 @@ impl<'a> Worker<'a> {
         let values = Matrix { vectors: self.tile, rows, width: self.job.room.value };
         let (weights, sums) = (&self.scores[..queries.len()], queries.start * values.width);
         let kernels = self.job.context.kernels;
-        kernels.accumulate(weights, &self.softmaxes[queries], values, &mut self.sums[sums..]);
+        kernels.accumulate(
+            weights,
+            &self.softmaxes[queries],
+            values,
+            &mut self.sums[sums..],
+            &mut self.ahead,
+        );
     }
 
     fn finish(&mut self, block: &Block, kv_head: usize, slot: Option<Sink<'_>>) {

@@ -8,7 +8,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, i32x8, mask8x32, u8x16, u8x32, u16x8};
 
 use super::codec::{BLOCK_OF_F32, Block, Codec};
-use super::elements::{Element, F32, zeros};
+use super::elements::{Element, F32, I8, zeros};
 use super::stages::{exchange, has_bit, sum};
 use super::{Isa, LANES, LINE, Sink, Source};
 use crate::format::{IQ4_LEVELS, IQ4_NEGLIGIBLE};
@@ -49,15 +49,18 @@ pub(super) struct Blocks<R>(pub R);
 impl<R: Rule> Codec for Blocks<R> {
     #[inline(always)]
     fn decode<S: Isa>(self, isa: S, from: Source<'_>, to: Sink<'_>) {
-        for block in 0..to.len() / BLOCK_OF_F32 {
-            let from = from.slice(block * R::BYTES, R::BYTES);
-            let mut values = levels::<S, R>(unpack::<S, R>(isa, from));
+        let from = from.slice(0, to.len() / BLOCK_OF_F32 * R::BYTES);
+        for (from, to) in from.chunks(R::BYTES).zip(to.chunks(BLOCK_OF_F32)) {
+            let mut values = match R::BITS {
+                8 => I8.read(isa, from.rest(R::HEADER)),
+                _ => levels::<S, R>(unpack::<S, R>(isa, from)),
+            };
             let d = header_number(isa, from, 0);
             let lo = if R::HAS_MINIMUM { Some(header_number(isa, from, 2)) } else { None };
             for x in &mut values {
                 *x = if let Some(lo) = lo { *x * d + lo } else { *x * d };
             }
-            F32.write(isa, values, to.slice(block * BLOCK_OF_F32, BLOCK_OF_F32));
+            F32.write(isa, values, to);
         }
     }
 
@@ -130,7 +133,7 @@ fn quantise<S: Isa, R: Rule>(
 /// The f16 at `at`, in every lane.
 #[inline(always)]
 fn header_number<S: Isa>(isa: S, block: Source<'_>, at: usize) -> f32x8<S> {
-    isa.decode_f16(u16x8::splat(isa, block.word::<2>(at) as u16).to_bytes())
+    isa.decode_f16(u16x8::splat(isa, u16x8::from_bytes(block.load_half(isa, 0))[at / 2]).to_bytes())
 }
 
 #[inline(always)]
@@ -160,9 +163,6 @@ fn pack<S: Isa, R: Rule>(codes: u8x32<S>, block: Sink<'_>) {
 #[inline(always)]
 fn unpack<S: Isa, R: Rule>(isa: S, block: Source<'_>) -> (u8x16<S>, u8x16<S>) {
     let last = block.load_half(isa, R::BYTES - 16);
-    if R::BITS == 8 {
-        return (block.load_half(isa, R::HEADER), last);
-    }
     let (low, high) = (last & 15, (u16x8::from_bytes(last) >> 4).to_bytes() & 15);
     if R::BITS == 5 {
         let codes = low.combine(high);

@@ -3,7 +3,7 @@
 use fearless_simd::f32x8;
 
 use super::blocks::{Blocks, Centred, Levels, Range, Symmetric};
-use super::elements::{Bf16, E2M1, E4M3_BITS, E5M2_BITS, Elements, F16, I8, I32, Scaled};
+use super::elements::{Bf16, E2M1, Elements, F16, Fp8, I8, I32, Scaled};
 use super::{Isa, Sink, Source, for_each_row};
 use crate::DType;
 use crate::backend::cpu::tile::{Input, Output, Size};
@@ -41,8 +41,8 @@ pub(super) fn transcode<S: Isa>(
     match dtype {
         DType::F16 => job.run(Elements(F16)),
         DType::Bf16 => job.run(Elements(Bf16)),
-        DType::F8E4M3 => job.run(Elements(Scaled { codes: E4M3_BITS, factor })),
-        DType::F8E5M2 => job.run(Elements(Scaled { codes: E5M2_BITS, factor })),
+        DType::F8E4M3 => job.run(Elements(Scaled { codes: Fp8::<true>, factor })),
+        DType::F8E5M2 => job.run(Elements(Scaled { codes: Fp8::<false>, factor })),
         DType::I8 => job.run(Elements(Scaled { codes: I8, factor })),
         DType::E2M1 => job.run(Elements(Scaled { codes: E2M1, factor })),
         DType::I32 => job.run(Elements(I32)),

@@ -207,8 +207,7 @@ impl<B: Byte> Element for B {
 
     #[inline(always)]
     fn read<S: Isa>(self, isa: S, from: Source<'_>) -> Block<S> {
-        let (low, high) = from.load(isa, 0).split();
-        let ([a, b], [c, d]) = (isa.widen(low), isa.widen(high));
+        let [a, b, c, d] = from.load_widened(isa);
         [self.value(a), self.value(b), self.value(c), self.value(d)]
     }
 
@@ -270,6 +269,42 @@ impl Element for E2M1 {
     }
 }
 
+/// Its codes are read by way of f16, which most processors convert in one instruction.
+#[derive(Clone, Copy)]
+pub(super) struct Fp8<const IS_E4M3: bool>;
+
+impl<const IS_E4M3: bool> Fp8<IS_E4M3> {
+    /// An e5m2 code is the high byte of an f16. An e4m3 code goes one bit lower, where its value is
+    /// 256 times too small, and only its NaN needs the bit that this frees.
+    #[inline(always)]
+    fn values<S: Isa>(codes: u8x16<S>) -> [f32x8<S>; 2] {
+        let (isa, zeros) = (codes.simd, u8x16::splat(codes.simd, 0));
+        if !IS_E4M3 {
+            return [isa.decode_f16(zeros.zip_low(codes)), isa.decode_f16(zeros.zip_high(codes))];
+        }
+        let halves = isa.widen_u8x16(codes) << 7;
+        let halves = halves + (halves & 0x4000);
+        let (low, high) = (halves | (((halves & 0x3f80) + 0x80) & 0x4000)).to_bytes().split();
+        [isa.decode_f16(low) * 256.0, isa.decode_f16(high) * 256.0]
+    }
+}
+
+impl<const IS_E4M3: bool> Element for Fp8<IS_E4M3> {
+    const BYTES: usize = 32;
+
+    #[inline(always)]
+    fn read<S: Isa>(self, isa: S, from: Source<'_>) -> Block<S> {
+        let [a, b] = Self::values(from.load_half(isa, 0));
+        let [c, d] = Self::values(from.load_half(isa, 16));
+        [a, b, c, d]
+    }
+
+    #[inline(always)]
+    fn write<S: Isa>(self, isa: S, values: Block<S>, to: Sink<'_>) {
+        if IS_E4M3 { E4M3_BITS } else { E5M2_BITS }.write(isa, values, to);
+    }
+}
+
 /// A small binary float.
 #[derive(Clone, Copy)]
 pub(super) struct Minifloat {
@@ -286,7 +321,7 @@ pub(super) struct Minifloat {
 
 pub(super) const E4M3_BITS: Minifloat =
     Minifloat { mantissa_bits: 3, least_exponent: -6, limit: 448.0, unbounded: 0x7f, nan: 0x7f };
-pub(super) const E5M2_BITS: Minifloat =
+const E5M2_BITS: Minifloat =
     Minifloat { mantissa_bits: 2, least_exponent: -14, limit: 57344.0, unbounded: 0x7c, nan: 0x7f };
 /// Only for writing, since the code that a NaN gets is a number.
 const E2M1_BITS: Minifloat =

@@ -3,6 +3,7 @@
 //! Only the entry points here are compiled for an instruction set. Whatever they call with a vector
 //! is `#[inline(always)]`, or it would be compiled for the baseline and call every instruction.
 
+mod ahead;
 mod blocks;
 mod codec;
 mod elements;
@@ -14,10 +15,11 @@ mod span;
 mod stages;
 mod word;
 
+pub(super) use ahead::{Ahead, Region};
 use codec::{Direction, transcode};
 use isa::Isa;
 pub(super) use isa::best;
-pub(super) use products::{ENTRIES, Matrix, STRIP, Scores, Vector};
+pub(super) use products::{ENTRIES, Matrix, STRIP, Scores, Vector, fetches};
 pub(super) use scales::{Scales, Scaling};
 pub(super) use softmax::{Scoring, Softmax};
 pub(super) use span::{Sink, Source, Span};
@@ -90,7 +92,7 @@ pub(super) trait Kernels: Send + Sync {
     fn hadamard(&self, from: &Input<'_>, to: &Output<'_>, size: Size, n: usize);
 
     /// The product of each query with each key.
-    fn score(&self, queries: &[Vector], keys: Matrix<'_>, scores: &mut [Scores]);
+    fn score(&self, queries: &[Vector], keys: Matrix<'_>, scores: &mut [Scores], ahead: &mut Ahead);
 
     /// Turns each query's products into weights, and adds those to its softmax.
     fn weigh(&self, scores: &mut [Scores], softmaxes: &mut [Softmax], scoring: &Scoring<'_>);
@@ -102,7 +104,11 @@ pub(super) trait Kernels: Send + Sync {
         softmaxes: &[Softmax],
         values: Matrix<'_>,
         sums: &mut [Vector],
+        ahead: &mut Ahead,
     );
+
+    /// Asks for one share of what lies ahead.
+    fn fetch(&self, ahead: &mut Ahead);
 
     /// A bit for each element of a mask that isn't −∞.
     fn unmasked(&self, mask: &Scores) -> u32;
@@ -230,8 +236,14 @@ impl<S: Isa> Kernels for S {
         for_each_row!(isa, from, to, size, stages::hadamard(isa, from, to, n));
     }
 
-    fn score(&self, queries: &[Vector], keys: Matrix<'_>, scores: &mut [Scores]) {
-        products::score(*self, queries, keys, scores);
+    fn score(
+        &self,
+        queries: &[Vector],
+        keys: Matrix<'_>,
+        scores: &mut [Scores],
+        ahead: &mut Ahead,
+    ) {
+        products::score(*self, queries, keys, scores, ahead);
     }
 
     fn weigh(&self, scores: &mut [Scores], softmaxes: &mut [Softmax], scoring: &Scoring<'_>) {
@@ -247,8 +259,13 @@ impl<S: Isa> Kernels for S {
         softmaxes: &[Softmax],
         values: Matrix<'_>,
         sums: &mut [Vector],
+        ahead: &mut Ahead,
     ) {
-        products::accumulate(*self, weights, softmaxes, values, sums);
+        products::accumulate(*self, weights, softmaxes, values, sums, ahead);
+    }
+
+    fn fetch(&self, ahead: &mut Ahead) {
+        ahead.fetch(*self);
     }
 
     fn unmasked(&self, mask: &Scores) -> u32 {

@@ -8,7 +8,7 @@ use std::ops::Range;
 use fearless_simd::f32x8;
 use fearless_simd::prelude::*;
 
-use super::{Isa, LANES, Softmax};
+use super::{Ahead, Isa, LANES, Softmax};
 
 /// The most entries in a tile.
 pub(crate) const ENTRIES: usize = 32;
@@ -27,15 +27,14 @@ pub(crate) struct Matrix<'a> {
     pub width: usize,
 }
 
-impl<'a> Matrix<'a> {
-    #[inline(always)]
-    fn rows_from<const N: usize>(self, first: usize) -> [&'a [Vector]; N] {
-        let mut rows = [&self.vectors[..0]; N];
-        for (n, row) in rows.iter_mut().enumerate() {
-            *row = &self.vectors[(first + n) * self.width..][..self.width];
-        }
-        rows
+/// The first `N` rows of `width` vectors.
+#[inline(always)]
+fn rows<const N: usize>(mut vectors: &[Vector], width: usize) -> [&[Vector]; N] {
+    let mut rows = [vectors; N];
+    for row in &mut rows {
+        (*row, vectors) = vectors.split_at(width);
     }
+    rows
 }
 
 /// Cuts the queries into threes and twos, since one alone has too few sums to hide their latency.
@@ -48,15 +47,26 @@ fn teams(queries: usize) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
+/// How often both products fetch ahead, for so many queries, entries and vectors of a value.
+pub(crate) fn fetches(queries: usize, entries: usize, width: usize) -> usize {
+    queries.div_ceil(3) * (entries.div_ceil(STRIP) + width / STRIP)
+}
+
 /// The keys' memory goes on to a whole strip of rows, whose scores mean nothing.
-pub(super) fn score<S: Isa>(isa: S, queries: &[Vector], keys: Matrix<'_>, scores: &mut [Scores]) {
+pub(super) fn score<S: Isa>(
+    isa: S,
+    queries: &[Vector],
+    keys: Matrix<'_>,
+    scores: &mut [Scores],
+    ahead: &mut Ahead,
+) {
     for team in teams(scores.len()) {
         let queries = &queries[team.start * keys.width..];
         let scores = &mut scores[team];
         match scores.len() {
-            1 => score_team::<S, 1>(isa, queries, keys, scores),
-            2 => score_team::<S, 2>(isa, queries, keys, scores),
-            _ => score_team::<S, 3>(isa, queries, keys, scores),
+            1 => score_team::<S, 1>(isa, queries, keys, scores, ahead),
+            2 => score_team::<S, 2>(isa, queries, keys, scores, ahead),
+            _ => score_team::<S, 3>(isa, queries, keys, scores, ahead),
         }
     }
 }
@@ -66,14 +76,15 @@ fn score_team<S: Isa, const QUERIES: usize>(
     queries: &[Vector],
     keys: Matrix<'_>,
     scores: &mut [Scores],
+    ahead: &mut Ahead,
 ) {
     isa.vectorize(
         #[inline(always)]
         move || {
-            let queries = Matrix { vectors: queries, rows: QUERIES, width: keys.width };
-            let queries = queries.rows_from::<QUERIES>(0);
-            for strip in 0..keys.rows.div_ceil(STRIP) {
-                let rows = keys.rows_from::<STRIP>(strip * STRIP);
+            let (queries, scores) = (rows::<QUERIES>(queries, keys.width), &mut scores[..QUERIES]);
+            for strip in 0..keys.rows.min(ENTRIES).div_ceil(STRIP) {
+                ahead.fetch(isa);
+                let rows = rows::<STRIP>(&keys.vectors[strip * STRIP * keys.width..], keys.width);
                 let mut sums = [[f32x8::splat(isa, 0.0); STRIP]; QUERIES];
                 for column in 0..keys.width {
                     for (n, key) in rows.iter().enumerate() {
@@ -83,7 +94,7 @@ fn score_team<S: Isa, const QUERIES: usize>(
                         }
                     }
                 }
-                for (scores, &sums) in scores[..QUERIES].iter_mut().zip(&sums) {
+                for (scores, &sums) in scores.iter_mut().zip(&sums) {
                     scores.as_chunks_mut().0[strip] = totals(sums);
                 }
             }
@@ -94,9 +105,16 @@ fn score_team<S: Isa, const QUERIES: usize>(
 /// The sum of each vector's lanes.
 #[inline(always)]
 fn totals<S: Isa>([a, b, c, d]: [f32x8<S>; STRIP]) -> [f32; STRIP] {
-    let isa = a.simd;
-    let (low, high) = isa.add_pairs(isa.add_pairs(a, b), isa.add_pairs(c, d)).split();
+    let (low, high) = add_pairs(add_pairs(a, b), add_pairs(c, d)).split();
     (low + high).into()
+}
+
+/// Each half has the sums of neighbouring lanes from that half of `a`, and then those of `b`.
+#[inline(always)]
+fn add_pairs<S: Isa>(a: f32x8<S>, b: f32x8<S>) -> f32x8<S> {
+    let even = [a[0], a[2], b[0], b[2], a[4], a[6], b[4], b[6]];
+    let odd = [a[1], a[3], b[1], b[3], a[5], a[7], b[5], b[7]];
+    f32x8::simd_from(a.simd, even) + f32x8::simd_from(a.simd, odd)
 }
 
 /// The values' rows are whole strips.
@@ -106,14 +124,15 @@ pub(super) fn accumulate<S: Isa>(
     softmaxes: &[Softmax],
     values: Matrix<'_>,
     sums: &mut [Vector],
+    ahead: &mut Ahead,
 ) {
     for team in teams(weights.len()) {
         let sums = &mut sums[team.start * values.width..];
         let (weights, softmaxes) = (&weights[team.clone()], &softmaxes[team]);
         match weights.len() {
-            1 => accumulate_team::<S, 1>(isa, weights, softmaxes, values, sums),
-            2 => accumulate_team::<S, 2>(isa, weights, softmaxes, values, sums),
-            _ => accumulate_team::<S, 3>(isa, weights, softmaxes, values, sums),
+            1 => accumulate_team::<S, 1>(isa, weights, softmaxes, values, sums, ahead),
+            2 => accumulate_team::<S, 2>(isa, weights, softmaxes, values, sums, ahead),
+            _ => accumulate_team::<S, 3>(isa, weights, softmaxes, values, sums, ahead),
         }
     }
 }
@@ -125,6 +144,7 @@ fn accumulate_team<S: Isa, const QUERIES: usize>(
     softmaxes: &[Softmax],
     values: Matrix<'_>,
     sums: &mut [Vector],
+    ahead: &mut Ahead,
 ) {
     isa.vectorize(
         #[inline(always)]
@@ -132,6 +152,7 @@ fn accumulate_team<S: Isa, const QUERIES: usize>(
             let (weights, softmaxes) = (&weights[..QUERIES], &softmaxes[..QUERIES]);
             let (strips, width) = (values.vectors.as_chunks::<STRIP>().0, values.width / STRIP);
             for strip in 0..width {
+                ahead.fetch(isa);
                 let mut terms = [[f32x8::splat(isa, 0.0); STRIP]; QUERIES];
                 for entry in 0..values.rows.min(ENTRIES) {
                     for (n, &value) in strips[entry * width + strip].iter().enumerate() {

@@ -1,7 +1,7 @@
 //! Scales that lie outside the codes. They are applied in f32, on one side of a codec whose own
 //! scale is then 1.
 //!
-//! As with ggml's blocks, eight groups get their scales together, one a lane.
+//! As with ggml's blocks, eight groups are fitted together, one a lane.
 
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, i32x8};
@@ -85,22 +85,15 @@ impl<const WRITABLE: bool> Scales<'_, WRITABLE> {
         self
     }
 
-    /// Those of a batch.
+    /// The scales, and the elements that share one in rows of `width`.
     #[inline(always)]
-    fn load<S: Isa>(&self, isa: S, batch: &Batch) -> f32x8<S> {
-        let tile = match self {
-            Self::None => return f32x8::splat(isa, 1.0),
-            Self::Static(tile) => *tile,
-            Self::Dynamic { tile, .. } => tile.input(),
-        };
-        let mut bits = [0; LANES];
-        for (bits, group) in bits.iter_mut().zip(batch.groups()) {
-            *bits = match tile.dtype {
-                DType::F32 => tile.memory.word::<4>(group.scale_in(&tile)) as i32,
-                _ => (tile.memory.word::<1>(group.scale_in(&tile)) as i8).into(),
-            };
+    fn groups(&self, width: usize) -> (Input<'_>, usize) {
+        const ONE: &[u8] = &1.0_f32.to_le_bytes();
+        match self {
+            Self::None => (Tile::dense(DType::F32, ONE.into(), 0), width),
+            Self::Static(tile) => (*tile, width),
+            Self::Dynamic { tile, group, .. } => (tile.input(), *group),
         }
-        decode(tile.dtype, bits.simd_into(isa))
     }
 }
 
@@ -135,6 +128,14 @@ impl Group {
     fn scale_in<const W: bool>(self, scales: &Tile<'_, W>) -> usize {
         scales.offset + self.row * scales.pitch + self.number * scales.step
     }
+
+    #[inline(always)]
+    fn bits_in(self, scales: &Input<'_>) -> i32 {
+        match scales.dtype {
+            DType::F32 => scales.memory.word::<4>(self.scale_in(scales)) as i32,
+            _ => (scales.memory.word::<1>(self.scale_in(scales)) as i8).into(),
+        }
+    }
 }
 
 /// Goes through a tile's groups, up to eight at a time.
@@ -150,8 +151,7 @@ struct Batch {
 
 impl Batch {
     #[inline(always)]
-    fn before_first<const W: bool>(scales: &Scales<'_, W>, size: Size) -> Self {
-        let group = if let Scales::Dynamic { group, .. } = scales { *group } else { size.width };
+    fn before_first(size: Size, group: usize) -> Self {
         let (groups, len, next) = Default::default();
         Self {
             groups,
@@ -195,11 +195,13 @@ pub(super) fn scale<S: Isa>(
     (from, to, size): (Input<'_>, Output<'_>, Size),
     Scaling { scales, constant, .. }: Scaling<'_, false>,
 ) {
-    let mut batch = Batch::before_first(&scales, size);
-    while batch.advance() {
-        let scales = scales.load(isa, &batch) * constant;
-        for (group, &scale) in batch.groups().iter().zip(&*scales) {
-            map!(isa, batch.values(group, &from), batch.values(group, &to), |x| x * scale);
+    let (tile, group) = scales.groups(size.width);
+    for row in 0..size.rows {
+        let (from, to) = (from.row(row, 4 * size.width), to.row(row, 4 * size.width));
+        for (number, (from, to)) in from.chunks(4 * group).zip(to.chunks(4 * group)).enumerate() {
+            let bits = Group { row, number }.bits_in(&tile);
+            let scale = decode(tile.dtype, i32x8::splat(isa, bits)) * constant;
+            map!(isa, from, to, |x| x * scale);
         }
     }
 }
@@ -218,13 +220,14 @@ pub(super) fn unscale<S: Isa>(
         }
         from = to.input();
     }
-    let mut batch = Batch::before_first(&scales, size);
+    let (given, group) = scales.groups(size.width);
+    let mut batch = Batch::before_first(size, group);
     while batch.advance() {
         let own = match &scales {
             Scales::Dynamic { tile, range, .. } => {
                 store(tile, &batch, fit(peaks(isa, &batch, &from), *range, &quantiser))
             }
-            _ => scales.load(isa, &batch),
+            _ => load(isa, &given, &batch),
         };
         let (scales, zero) = (own * constant, f32x8::splat(isa, 0.0));
         let vanishes = scales.abs().simd_lt(f32::MIN_POSITIVE);
@@ -271,6 +274,15 @@ fn fit<S: Isa>(peaks: f32x8<S>, range: f32, quantiser: &Quantiser) -> f32x8<S> {
     let scales = (peaks.max(quantiser.least_peak) / range).max(quantiser.least_scale);
     let powers = (scales.bitcast::<i32x8<S>>() + 0x7f_ffff) & f32::INFINITY.to_bits() as i32;
     if quantiser.powers_of_two { powers.bitcast() } else { scales }
+}
+
+#[inline(always)]
+fn load<S: Isa>(isa: S, tile: &Input<'_>, batch: &Batch) -> f32x8<S> {
+    let mut bits = [0; LANES];
+    for (bits, group) in bits.iter_mut().zip(batch.groups()) {
+        *bits = group.bits_in(tile);
+    }
+    decode(tile.dtype, bits.simd_into(isa))
 }
 
 /// Gives the scales as they are stored. Reading them back could meet those of a repeated slot.

@@ -12,7 +12,7 @@ use std::marker::PhantomData;
 use std::sync::atomic::AtomicU8;
 
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x8, u8x16, u8x32};
+use fearless_simd::{f32x8, i32x8, u8x16, u8x32};
 
 use super::{Isa, LINE, VECTOR, word};
 use crate::backend::host::HostBytes;
@@ -150,6 +150,18 @@ impl<'a, const WRITABLE: bool> Span<'a, WRITABLE> {
         }
         let [a, b] = [self.load(isa, 0), self.load(isa, VECTOR)];
         [a, b, self.load(isa, 2 * VECTOR), self.load(isa, 3 * VECTOR)]
+    }
+
+    /// Its first 32 bytes, each extended with its sign.
+    #[inline(always)]
+    pub(super) fn load_widened<S: Isa>(self, isa: S) -> [i32x8<S>; 4] {
+        if self.holds(0, VECTOR) {
+            // SAFETY: the bytes are within bounds.
+            unsafe { isa.load_widened(self.start) }
+        } else {
+            // SAFETY: the array is long enough.
+            unsafe { isa.load_widened(self.padded::<VECTOR>().as_ptr()) }
+        }
     }
 
     #[inline(always)]

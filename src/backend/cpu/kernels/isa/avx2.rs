@@ -36,24 +36,33 @@ macro_rules! accesses {
 accesses!(load_xmm, store_xmm, __m128i, xmm_reg);
 accesses!(load_ymm, store_ymm, __m256i, ymm_reg);
 
-/// Loads of their own would each need an instruction for the address.
-#[inline]
-#[target_feature(enable = "avx2")]
-unsafe fn load_four_ymm(at: *const u8) -> [__m256i; 4] {
-    let (a, b, c, d);
-    // SAFETY: the instructions read the bytes that the caller vouches for.
-    unsafe {
-        asm!(
-            "vmovdqu {0}, [{4}]",
-            "vmovdqu {1}, [{4} + 32]",
-            "vmovdqu {2}, [{4} + 64]",
-            "vmovdqu {3}, [{4} + 96]",
-            out(ymm_reg) a, out(ymm_reg) b, out(ymm_reg) c, out(ymm_reg) d, in(reg) at,
-            options(nostack, preserves_flags, readonly),
-        );
-    }
-    [a, b, c, d]
+/// Defines four loads, `$step` bytes apart. Loads of their own would each need an instruction for
+/// the address.
+macro_rules! four_loads {
+    ($name:ident, $instruction:literal, $step:literal) => {
+        #[inline]
+        #[target_feature(enable = "avx2")]
+        unsafe fn $name(at: *const u8) -> [__m256i; 4] {
+            let (a, b, c, d);
+            // SAFETY: the instructions read the bytes that the caller vouches for.
+            unsafe {
+                asm!(
+                    concat!($instruction, " {0}, [{4}]"),
+                    concat!($instruction, " {1}, [{4} + {5}]"),
+                    concat!($instruction, " {2}, [{4} + 2 * {5}]"),
+                    concat!($instruction, " {3}, [{4} + 3 * {5}]"),
+                    out(ymm_reg) a, out(ymm_reg) b, out(ymm_reg) c, out(ymm_reg) d, in(reg) at,
+                    const $step,
+                    options(nostack, preserves_flags, readonly),
+                );
+            }
+            [a, b, c, d]
+        }
+    };
 }
+
+four_loads!(load_four_ymm, "vmovdqu", 32);
+four_loads!(load_widened_ymm, "vpmovsxbd", 8);
 
 #[inline]
 #[target_feature(enable = "avx2")]
@@ -89,6 +98,13 @@ impl Isa for Avx2 {
     unsafe fn load_four(self, at: *const u8) -> [u8x32<Self>; 4] {
         // SAFETY: the caller's promise, and `self` proves AVX2.
         let [a, b, c, d] = unsafe { load_four_ymm(at) };
+        [a.simd_into(self), b.simd_into(self), c.simd_into(self), d.simd_into(self)]
+    }
+
+    #[inline(always)]
+    unsafe fn load_widened(self, at: *const u8) -> [i32x8<Self>; 4] {
+        // SAFETY: the caller's promise, and `self` proves AVX2.
+        let [a, b, c, d] = unsafe { load_widened_ymm(at) };
         [a.simd_into(self), b.simd_into(self), c.simd_into(self), d.simd_into(self)]
     }
 
@@ -153,12 +169,6 @@ impl Isa for Avx2 {
             let order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
             _mm256_permutevar8x32_epi32(_mm256_packs_epi16(low, high), order).simd_into(self)
         }
-    }
-
-    #[inline(always)]
-    fn add_pairs(self, a: f32x8<Self>, b: f32x8<Self>) -> f32x8<Self> {
-        // SAFETY: `self` proves AVX2.
-        unsafe { _mm256_hadd_ps(a.into(), b.into()) }.simd_into(self)
     }
 
     #[inline(always)]

@@ -68,6 +68,15 @@ pub(super) trait Isa: Simd {
         }
     }
 
+    /// Extends 32 signed bytes.
+    #[inline(always)]
+    unsafe fn load_widened(self, at: *const u8) -> [i32x8<Self>; 4] {
+        // SAFETY: the caller's promise.
+        let (low, high) = unsafe { self.load(at) }.split();
+        let ([a, b], [c, d]) = (self.widen(low), self.widen(high));
+        [a, b, c, d]
+    }
+
     #[inline(always)]
     unsafe fn store(self, at: *mut u8, bytes: u8x32<Self>) {
         let (low, high) = bytes.split();
@@ -131,13 +140,6 @@ pub(super) trait Isa: Simd {
         let low = a.bitcast::<u16x16<Self>>().unzip_low(b.bitcast::<u16x16<Self>>());
         let high = c.bitcast::<u16x16<Self>>().unzip_low(d.bitcast::<u16x16<Self>>());
         low.to_bytes().unzip_low(high.to_bytes())
-    }
-
-    /// The sums of neighbouring lanes. Each half has two of `a`'s from that half, and then two of `b`'s.
-    #[inline(always)]
-    fn add_pairs(self, a: f32x8<Self>, b: f32x8<Self>) -> f32x8<Self> {
-        let ((a, c), (b, d)) = (a.split(), b.split());
-        (a.unzip_low(b) + a.unzip_high(b)).combine(c.unzip_low(d) + c.unzip_high(d))
     }
 
     /// The bytes of `table` at `indices`, which are below 16.
