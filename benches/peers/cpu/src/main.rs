@@ -3,6 +3,7 @@
 
 mod candle;
 mod ggml;
+mod graph;
 mod own;
 mod table;
 mod workload;
@@ -44,7 +45,7 @@ fn main() -> Result<()> {
             timer.time(&name, "kvrope", || {
                 checked(Box::new(own::Kvrope::new(&Device::cpu(), &workload)?))
             });
-            timer.time(&name, "ggml", || checked(Box::new(ggml::Ggml::new(&workload, threads)?)));
+            timer.time(&name, "ggml", || checked(Box::new(ggml::graph(&workload, threads)?)));
             timer.time(&name, "candle", || checked(Box::new(candle::Candle::new(&workload)?)));
         }
         for op in Op::ALL {
