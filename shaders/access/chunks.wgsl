@@ -9,11 +9,11 @@ struct Chunk_$op {
     // Of a block. The fifth bits start at the chunk's first element.
     header: u32,
     fifth_bits: u32,
-    // From a tensor of scales.
+    // Any scale but the block's own.
     scale: f32,
 }
 
-// `head` holds the addresses of a head's codes and of its scales. Elements past its end repeat the last.
+// `head` is from `head_$op`. Elements past its end repeat the last.
 fn load_chunk_$op(head: vec2u, number: u32) -> Chunk_$op {
     let first = chunk_column_$op(number, 0);
     var chunk: Chunk_$op;
@@ -42,9 +42,7 @@ fn load_chunk_$op(head: vec2u, number: u32) -> Chunk_$op {
 #end
 #end
 #end
-#if has_scales
-    chunk.scale = load_scale_$scales(head.y, first);
-#end
+    chunk.scale = scale_$op(head, first);
     return chunk;
 }
 
@@ -70,14 +68,7 @@ fn chunk_codes_$op(chunk: Chunk_$op, quad: u32) -> vec4f {
 #if is_block
     const QUADS_A_WORD = 32 / CODE_BYTES_$op;
     let shift = quad % QUADS_A_WORD * select(16u, 4u, $pairs_nibbles);
-    let codes = from_codes_$op(words[quad / QUADS_A_WORD] >> shift, chunk.fifth_bits >> quad_offset_$op(quad));
-#if header_bytes == 4
-    // With a minimum, values are no multiples of one scale, and are their own codes.
-    let header = from_halves(vec4u(chunk.header));
-    return header.x * codes + header.y;
-#else
-    return codes;
-#end
+    return block_codes_$op(words[quad / QUADS_A_WORD] >> shift, chunk.fifth_bits >> quad_offset_$op(quad), chunk.header);
 #else
     let at = quad * $size + vec4u(0, 1, 2, 3) % $size;
     return decode_$op(vec4u(words[at.x], words[at.y], words[at.z], words[at.w]));
@@ -86,13 +77,9 @@ fn chunk_codes_$op(chunk: Chunk_$op, quad: u32) -> vec4f {
 
 // Gives what the chunk's codes are multiplied by.
 fn chunk_scale_$op(chunk: Chunk_$op) -> f32 {
-#if header_bytes == 2
-    return from_halves(vec4u(chunk.header)).x;
-#elif has_scales
-    return chunk.scale * params.operands[$op].scale;
-#elif has_scaling
-    return params.operands[$op].scale;
+#if is_block
+    return block_scale_$op(chunk.header) * chunk.scale;
 #else
-    return 1;
+    return chunk.scale;
 #end
 }

@@ -18,16 +18,25 @@ fn load_$op(row: u32, column: u32) -> vec4u {
     let bit = column % 32 * CODE_SPACING_$op;
     let word = halves_$op(block + FIRST_CODE_$op + bit / 32 * 4 % CODE_BYTES_$op);
     let shift = bit % 32 + bit / (8 * CODE_BYTES_$op) * 4;
-    let codes = from_codes_$op(word >> shift, fifth_bits_$op(block) >> (column % 32));
-    let header = from_halves(vec4u(header_$op(block)));
+    let header = header_$op(block);
+    let codes = block_codes_$op(word >> shift, fifth_bits_$op(block) >> (column % 32), header);
+    return bitcast<vec4u>(block_scale_$op(header) * codes);
+}
+
+// With a minimum, values are no multiples of one scale, and are their own codes.
+fn block_codes_$op(word: u32, fifth_bits: u32, header: u32) -> vec4f {
+    let codes = from_codes_$op(word, fifth_bits);
 #if header_bytes == 4
     // The product is exact, so it may be fused.
-    return bitcast<vec4u>(header.x * codes + header.y);
-#elif header_bytes == 2
-    return bitcast<vec4u>(header.x * codes);
+    let halves = from_halves(vec4u(header));
+    return halves.x * codes + halves.y;
 #else
-    return bitcast<vec4u>(codes);
+    return codes;
 #end
+}
+
+fn block_scale_$op(header: u32) -> f32 {
+    return select(1, from_halves(vec4u(header)).x, $header_bytes == 2);
 }
 
 fn decode_$op(words: vec4u) -> vec4f {

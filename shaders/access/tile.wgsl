@@ -5,12 +5,12 @@ alias Run = array<vec4f, 8>;
 
 const TILE = THREADS * 32;
 // The tile's size decides how many threads a core runs, so unless a Hadamard transform needs all
-// the runs at once, they take turns.
-const TURN_THREADS = THREADS / $turns;
-const TURN_ELEMENTS = TURN_THREADS * 32;
+// the runs at once, it is filled in several passes.
+const PASS_THREADS = THREADS / $passes;
+const PASS_ELEMENTS = PASS_THREADS * 32;
 // One word of padding a run keeps both kinds of access free of bank conflicts. Encoded blocks take
 // up to 17 entries each.
-var<workgroup> tile: array<u32, max(TURN_THREADS * 33, THREADS * 18)>;
+var<workgroup> tile: array<u32, max(PASS_THREADS * 33, THREADS * 18)>;
 
 fn deposit(element: u32, width: u32, values: vec4f) {
     let at = element + element / 32;

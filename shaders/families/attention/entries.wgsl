@@ -48,12 +48,11 @@ fn find_entry(bundle: Bundle, number: u32, index: vec2u) -> Entry {
 
 fn heads_at(bundle: Bundle, slot: vec2u) -> vec4u {
     const OPERANDS = vec4u($k, $k_scales, $v, $v_scales);
-    var heads: vec4u;
+    var slots: vec4u;
 #for index in 4
-    let head = bundle.cache_head * params.operands[OPERANDS[index]].strides.z;
-    heads[index] = address_in_window(OPERANDS[index], params.job.cache, slot) + head;
+    slots[index] = address_in_window(OPERANDS[index], params.job.cache, slot);
 #end
-    return heads;
+    return vec4u(head_$k(slots.xy, bundle.cache_head), head_$v(slots.zw, bundle.cache_head));
 }
 
 fn scores_of(entry: Entry, products: vec4f) -> vec4f {

@@ -39,13 +39,13 @@ fn run(group: u32, thread: u32, grid_rows: u32) {
     let step = THREADS / columns;
     for (var first = thread / columns; first < splits.y; first += 4 * step) {
         var loaded: array<Softmax, 4>;
-#for turn in 4
-        let record = record_address(bundle, splits.x + min(first + turn * step, splits.y - 1));
-        loaded[turn] = Softmax(load_record(record, PEAK), load_record(record, TOTAL), load_record(record, SUMS + column));
+#for own in 4
+        let record = record_address(bundle, splits.x + min(first + own * step, splits.y - 1));
+        loaded[own] = Softmax(load_record(record, PEAK), load_record(record, TOTAL), load_record(record, SUMS + column));
 #end
-#for turn in 4
-        if first + turn * step < splits.y {
-            softmax = merged(softmax, loaded[turn]);
+#for own in 4
+        if first + own * step < splits.y {
+            softmax = merged(softmax, loaded[own]);
         }
 #end
     }

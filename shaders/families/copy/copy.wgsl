@@ -76,21 +76,21 @@ fn copy(group: u32, thread: u32, count: u32) {
 #end
     block_addresses[thread] = destinations(vec4u(group * TILE + thread * 32), count).x;
     var x: Run;
-#for turn in $turns
-    if turn != 0 {
+#for tile_pass in $passes
+    if tile_pass != 0 {
         workgroupBarrier();
     }
 #for batch in $batches
-    if batch * $turns / $batches == turn {
-        let elements = vectors(batch * (TILE / $batches) % TURN_ELEMENTS, thread);
+    if batch * $passes / $batches == tile_pass {
+        let elements = vectors(batch * (TILE / $batches) % PASS_ELEMENTS, thread);
 #for index in 4
         deposit(elements[index], WIDTH, decode_$src(words[batch][index]));
 #end
     }
 #end
     workgroupBarrier();
-    if thread / TURN_THREADS == turn {
-        x = read_run(thread % TURN_THREADS);
+    if thread / PASS_THREADS == tile_pass {
+        x = read_run(thread % PASS_THREADS);
     }
 #end
     store_blocks_$dst(thread, THREADS, x);

@@ -11,9 +11,9 @@ fn has_angles(positions: vec4u) -> bool {
 }
 
 // Looks up the first `count` of `pairs`.
-fn look_up_turn(pairs: vec4u, count: u32, positions: vec4u) -> Turn {
+fn look_up_rotation(pairs: vec4u, count: u32, positions: vec4u) -> Rotation {
     let operand = params.operands[$op];
-    var turn: Turn;
+    var rotation: Rotation;
     var is_outside = false;
 #for index in 4
     if index < count {
@@ -25,13 +25,13 @@ fn look_up_turn(pairs: vec4u, count: u32, positions: vec4u) -> Turn {
         is_outside |= position > params.job.last_angles;
         let row = min(nearest_row(position) - params.job.first_angles, params.job.angles - 1);
         let address = operand.start + row * operand.strides.z;
-        turn.cos[index] = decode_$op(load_$op(address, pairs[index])).x;
-        turn.sin[index] = decode_$op(load_$op(address, params.job.pairs + pairs[index])).x;
+        rotation.cos[index] = decode_$op(load_$op(address, pairs[index])).x;
+        rotation.sin[index] = decode_$op(load_$op(address, params.job.pairs + pairs[index])).x;
     }
 #end
     if is_outside {
         atomicStore(&row_fault, 1u);
     }
-    turn.sin *= params.job.sine_sign;
-    return turn;
+    rotation.sin *= params.job.sine_sign;
+    return rotation;
 }

@@ -1,5 +1,5 @@
 // One run of the tile after an unscaled Hadamard transform of every `n` elements.
-fn mixed_run(run: u32, n: u32) -> Run {
+fn hadamard_run(run: u32, n: u32) -> Run {
     // The stages across runs are one signed sum, which needs no barrier between them.
     let runs = max(n / 32, 1);
     let first = run - run % runs;

@@ -1,6 +1,7 @@
-// Every operation with a stage or an indexed source. Each lane has its own ranges of workgroups.
+// Every operation with a stage or an indexed source. Q, K and V are its *lanes*, each with its own
+// ranges of workgroups. This file has what they share, and lane.wgsl the steps that one takes.
 //
-// A *team* of threads takes a few heads of one token. Each member holds two vectors of each head,
+// A *team* of threads takes a few heads of one token. Each *member* holds two vectors of each head,
 // which are the two halves of its pairs where it rotates. With heads of 32 and vectors of 4:
 //
 //     column    0    4    8    12   16   20   24   28
@@ -79,8 +80,8 @@ struct Member {
     source_row: u32,
 }
 
-// One of a member's vectors.
-struct Spot {
+// Where one of a member's vectors lies.
+struct Coordinates {
     // Always inside the tensor, so that loads need no branch.
     head: u32,
     column: u32,
@@ -89,7 +90,13 @@ struct Spot {
     // Whether it is one of the workgroup's vectors, and whether also one of the tensor's.
     is_held: bool,
     is_real: bool,
-    turns: bool,
+    is_rotated: bool,
+}
+
+// Of up to four pairs, times the magnitude.
+struct Rotation {
+    cos: vec4f,
+    sin: vec4f,
 }
 
 fn token_address(op: u32, member: Member) -> u32 {

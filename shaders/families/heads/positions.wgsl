@@ -1,11 +1,5 @@
 // The positions of a token, for a rotation or a scale by position.
 
-// Of up to four pairs, times the magnitude.
-struct Turn {
-    cos: vec4f,
-    sin: vec4f,
-}
-
 // One for each axis.
 fn load_positions(member: Member) -> vec4u {
     let address = index_address($op, member);
@@ -21,7 +15,7 @@ fn load_positions(member: Member) -> vec4u {
 #end
 }
 
-fn boost(lane: u32, position: u32) -> f32 {
+fn position_scale(lane: u32, position: u32) -> f32 {
     let shifted = u32(max(bitcast<i32>(position), 0)) + params.job.lanes[lane].shift;
     let periods = shifted / params.job.lanes[lane].period;
     // WGSL's logarithm of 1 needn't be 0.

@@ -13,7 +13,7 @@ fn step_of(pair: u32) -> vec2u {
 }
 
 // `first` and `second` hold two steps each.
-fn turn_of(first: vec4u, second: vec4u, positions: vec4u) -> Turn {
+fn rotation_of(first: vec4u, second: vec4u, positions: vec4u) -> Rotation {
     let high = vec4u(first.yw, second.yw);
     let tagged = vec4u(first.xz, second.xz);
     let low = tagged & vec4u(~3u);
@@ -33,11 +33,11 @@ fn turn_of(first: vec4u, second: vec4u, positions: vec4u) -> Turn {
         + (((low >> HALF) * (position & LOWER)) >> HALF)
         + (((low & LOWER) * (position >> HALF)) >> HALF);
     let sign_correction = low * (position >> vec4u(31));
-    return turn_by(high * position + carry - sign_correction);
+    return rotation_by(high * position + carry - sign_correction);
 }
 
 // WGSL promises its own `sin` only to 2⁻¹¹. These are Taylor series around the nearest quarter turn.
-fn turn_by(phase: vec4u) -> Turn {
+fn rotation_by(phase: vec4u) -> Rotation {
     // Shifting out the quarter leaves the distance to the nearest one, signed, in 2⁻³⁴ of a turn.
     const RADIANS_PER_UNIT = 6.283185307179586 / 0x1p34;
     let x = vec4f(bitcast<vec4i>(phase << vec4u(2))) * RADIANS_PER_UNIT;
@@ -51,5 +51,5 @@ fn turn_by(phase: vec4u) -> Turn {
     let scale = bitcast<vec4f>(
         vec4u(bitcast<u32>(params.job.magnitude)) ^ (quarters & vec4u(1u << 31)),
     );
-    return Turn(scale * select(cosine, -sine, is_odd), scale * select(sine, cosine, is_odd));
+    return Rotation(scale * select(cosine, -sine, is_odd), scale * select(sine, cosine, is_odd));
 }

@@ -19,9 +19,9 @@ fn scaled_output_$op(
     find_scales_$op(member, thread, &x);
 #end
 
-#for item in $items
+#for vector_pair in $vector_pairs
 #if has_scales && !has_groups
-    let head = spot_$lane(member, 2 * item).head;
+    let head = coordinates_$lane(member, 2 * vector_pair).head;
     let address = params.operands[$scales].start + head * params.operands[$scales].strides.z;
     let scale = rounded(vec4f(load_scale_$scales(address, 0) * quantiser.scale)).x;
 #elif !has_groups
@@ -31,11 +31,11 @@ fn scaled_output_$op(
     let reciprocal = reciprocal_of_scale(scale);
 #end
 #for side in 2
-    let vector = 2 * item + side;
+    let vector = 2 * vector_pair + side;
 #if has_groups
-    let spot = spot_$lane(member, vector);
-    let group = select(0, group_$op(member, vector), spot.is_held);
-    store_scales_of_$op(member, spot, group, scales);
+    let at = coordinates_$lane(member, vector);
+    let group = select(0, group_$op(member, vector), at.is_held);
+    store_scales_of_$op(member, at, group, scales);
 #if divides
     let scale = group_scale_$op(cell(group));
 #end
@@ -77,7 +77,7 @@ fn rounded_first_$op(x: vec4f) -> vec4f {
 // The number in the workgroup of a vector's group.
 fn group_$op(member: Member, vector: u32) -> u32 {
     let head = member.team * $heads_per_team + vector / 2 % $heads_per_team;
-    let own = select(spot_$lane(member, vector).column / $group, 0, $group == $head_size);
+    let own = select(coordinates_$lane(member, vector).column / $group, 0, $group == $head_size);
     return head * ($head_size / $group) + own;
 }
 
@@ -98,10 +98,10 @@ fn find_scales_$op(member: Member, thread: u32, x: ptr<function, Values_$lane>) 
     workgroupBarrier();
 #end
 #for vector in $vectors
-    let spot = spot_$lane(member, vector);
+    let at = coordinates_$lane(member, vector);
     let sizes = abs(held_$lane((*x)[vector]));
-    if spot.is_held {
-        let index = spot.column / $cell_elements % $cell_rows * $cell_stride + group_$op(member, vector);
+    if at.is_held {
+        let index = at.column / $cell_elements % $cell_rows * $cell_stride + group_$op(member, vector);
         let peak = bitcast<u32>(max(max(sizes.x, sizes.y), max(sizes.z, sizes.w)));
 #if shares_cells
         atomicMax(&cells[index], peak);
@@ -132,18 +132,18 @@ fn find_scales_$op(member: Member, thread: u32, x: ptr<function, Values_$lane>) 
 }
 
 // Scales of one byte are stored up to a word at a time, by the holder of their first element.
-fn store_scales_of_$op(member: Member, spot: Spot, group: u32, token: u32) {
-    if spot.column % ($group * $scales_width) != 0 || !spot.is_real || token == NOWHERE {
+fn store_scales_of_$op(member: Member, at: Coordinates, group: u32, token: u32) {
+    if at.column % ($group * $scales_width) != 0 || !at.is_real || token == NOWHERE {
         return;
     }
-    let count = min(($head_size - spot.column) / $group, $scales_width);
+    let count = min(($head_size - at.column) / $group, $scales_width);
     var bits = 0u;
 #for index in $scales_width
     if $head_size % ($group * $scales_width) == 0 || index < count {
         bits |= cell(group + index) << (8 * index);
     }
 #end
-    let address = token + dot(vec2u(spot.head, spot.column / $group), params.operands[$scales].strides.zw);
+    let address = token + dot(vec2u(at.head, at.column / $group), params.operands[$scales].strides.zw);
     store_scales_$scales(address, count, select(bits, 0, member.is_blank));
 }
 #end

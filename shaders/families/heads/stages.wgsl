@@ -1,6 +1,6 @@
 // The stages of one lane, each on all the values that a member holds.
 
-// Gives zeros for the places that a narrower vector leaves over.
+// Gives zeros for the components that a narrower vector leaves over.
 fn held_$lane(values: vec4f) -> vec4f {
     return select(vec4f(0), values, vec4u(0, 1, 2, 3) < vec4u($width));
 }
@@ -12,7 +12,7 @@ fn means_$lane(member: Member, thread: u32, squares: bool, x: ptr<function, Valu
 #for vector in $vectors
     let values = held_$lane((*x)[vector]);
     let sum = dot(values, select(vec4f(1), values, squares));
-    sums[vector / 2 % $heads_per_team] += select(0, sum, spot_$lane(member, vector).is_held);
+    sums[vector / 2 % $heads_per_team] += select(0, sum, coordinates_$lane(member, vector).is_held);
 #end
     member_sums[thread] = sums;
     workgroupBarrier();
@@ -44,7 +44,7 @@ fn norm_$lane(member: Member, thread: u32, x: ptr<function, Values_$lane>) {
     let scales = inverseSqrt(means_$lane(member, thread, true, x) + eps);
 #for vector in $vectors
     (*x)[vector] *= scales[vector / 2 % $heads_per_team];
-    let column = spot_$lane(member, vector).column;
+    let column = coordinates_$lane(member, vector).column;
 #if has_weight
     var weight = decode_$weight(load_$weight(params.operands[$weight].start, column));
 #if offsets_weight
@@ -59,37 +59,61 @@ fn norm_$lane(member: Member, thread: u32, x: ptr<function, Values_$lane>) {
 }
 #end
 
-#if rotates
-fn turn_$lane(member: Member, item: u32, positions: vec4u) -> Turn {
-    let index = index_$lane(member, item);
-    let turning = pairing_$lane().y / $width;
-    var turn: Turn;
-    if spot_$lane(member, 2 * item).turns {
-#if has_cos_sin
-        let in_order = $width * index + vec4u(0, 1, 2, 3);
-        let by_side = (index + vec4u(0, 0, 1, 1) * turning) * ($width / 2) + vec4u(0, 1, 0, 1);
-        let pairs = select(in_order, select(by_side.xzxz, by_side, $width == 4), $holds_pairs);
-        turn = look_up_turn(pairs, $width, positions);
-#elif width == 4
-        let entries = select(vec2u(0, 1) + 2 * index, vec2u(0, turning) + index, $holds_pairs);
-        turn = turn_of(table[entries.x], table[entries.y], positions);
-#else
-        let pairs = select(vec2u(0, $width - 1) + $width * index, vec2u(0, turning) + index, $holds_pairs);
-        turn = turn_of(vec4u(step_of(pairs.x), step_of(pairs.y)), vec4u(0), positions);
+// Gives the rotation that all of a member's heads share. A member that holds several parts of one head
+// needs another for each, which `rotate_$lane` finds.
+fn shared_rotation_$lane(member: ptr<function, Member>, positions: vec4u) -> Rotation {
+    var rotation: Rotation;
+#if rotates && !is_wide
+    rotation = rotation_$lane(*member, 0, positions);
 #end
-    }
-    return turn;
+#if rotates && has_cos_sin
+    (*member).has_token &= has_angles(positions);
+#end
+    return rotation;
 }
 
-fn rotate_$lane(member: Member, item: u32, turn: Turn, x: ptr<function, Values_$lane>) {
-    if !spot_$lane(member, 2 * item).turns {
+#if rotates
+fn rotation_$lane(member: Member, vector_pair: u32, positions: vec4u) -> Rotation {
+    let index = index_$lane(member, vector_pair);
+    let rotated = pairing_$lane().y / $width;
+    var rotation: Rotation;
+    if coordinates_$lane(member, 2 * vector_pair).is_rotated {
+#if has_cos_sin
+        let in_order = $width * index + vec4u(0, 1, 2, 3);
+        let by_side = (index + vec4u(0, 0, 1, 1) * rotated) * ($width / 2) + vec4u(0, 1, 0, 1);
+        let pairs = select(in_order, select(by_side.xzxz, by_side, $width == 4), $holds_pairs);
+        rotation = look_up_rotation(pairs, $width, positions);
+#elif width == 4
+        let entries = select(vec2u(0, 1) + 2 * index, vec2u(0, rotated) + index, $holds_pairs);
+        rotation = rotation_of(table[entries.x], table[entries.y], positions);
+#else
+        let pairs = select(vec2u(0, $width - 1) + $width * index, vec2u(0, rotated) + index, $holds_pairs);
+        rotation = rotation_of(vec4u(step_of(pairs.x), step_of(pairs.y)), vec4u(0), positions);
+#end
+    }
+    return rotation;
+}
+
+fn rotate_$lane(
+    member: Member,
+    vector_pair: u32,
+    positions: vec4u,
+    common_rotation: Rotation,
+    x: ptr<function, Values_$lane>,
+) {
+#if is_wide
+    let rotation = rotation_$lane(member, vector_pair, positions);
+#else
+    let rotation = common_rotation;
+#end
+    if !coordinates_$lane(member, 2 * vector_pair).is_rotated {
         return;
     }
-    let left = (*x)[2 * item];
-    let right = (*x)[2 * item + 1];
+    let left = (*x)[2 * vector_pair];
+    let right = (*x)[2 * vector_pair + 1];
 #if !holds_pairs
-    (*x)[2 * item] = left * turn.cos - right * turn.sin;
-    (*x)[2 * item + 1] = left * turn.sin + right * turn.cos;
+    (*x)[2 * vector_pair] = left * rotation.cos - right * rotation.sin;
+    (*x)[2 * vector_pair + 1] = left * rotation.sin + right * rotation.cos;
 #else
 #if width == 4
     let a = vec4f(left.xz, right.xz);
@@ -98,10 +122,10 @@ fn rotate_$lane(member: Member, item: u32, turn: Turn, x: ptr<function, Values_$
     let a = vec4f(left.x, right.x, 0, 0);
     let b = vec4f(left.y, right.y, 0, 0);
 #end
-    let first = a * turn.cos - b * turn.sin;
-    let second = a * turn.sin + b * turn.cos;
-    (*x)[2 * item] = vec4f(first.x, second.x, first.y, second.y);
-    (*x)[2 * item + 1] = vec4f(first[$width / 2], second[$width / 2], first.w, second.w);
+    let first = a * rotation.cos - b * rotation.sin;
+    let second = a * rotation.sin + b * rotation.cos;
+    (*x)[2 * vector_pair] = vec4f(first.x, second.x, first.y, second.y);
+    (*x)[2 * vector_pair + 1] = vec4f(first[$width / 2], second[$width / 2], first.w, second.w);
 #end
 }
 #end
@@ -113,27 +137,27 @@ fn exchange_$lane(
     member: Member,
     thread: u32,
     part: u32,
-    mixes: bool,
+    transforms: bool,
     x: ptr<function, Values_$lane>,
 ) -> Run {
     var run: Run;
-#for turn in $turns
+#for tile_pass in $passes
     workgroupBarrier();
 #for vector in $vectors
-    let spot = spot_$lane(member, vector);
-    if spot.is_held && ($tiles * $turns == 1 || spot.element / TURN_ELEMENTS == part * $turns + turn) {
-        let scale = select(1.0, $mix_scale, mixes);
-        deposit(spot.element % TURN_ELEMENTS, $width, (*x)[vector] * scale);
+    let at = coordinates_$lane(member, vector);
+    if at.is_held && ($tiles * $passes == 1 || at.element / PASS_ELEMENTS == part * $passes + tile_pass) {
+        let scale = select(1.0, $hadamard_scale, transforms);
+        deposit(at.element % PASS_ELEMENTS, $width, (*x)[vector] * scale);
     }
 #end
     workgroupBarrier();
 #if hadamard != 1
-    if mixes {
-        return mixed_run(thread, $hadamard);
+    if transforms {
+        return hadamard_run(thread, $hadamard);
     }
 #end
-    if thread / TURN_THREADS == turn {
-        run = read_run(thread % TURN_THREADS);
+    if thread / PASS_THREADS == tile_pass {
+        run = read_run(thread % PASS_THREADS);
     }
 #end
     return run;
@@ -141,18 +165,18 @@ fn exchange_$lane(
 #end
 
 #if hadamard != 1
-fn mix_$lane(member: Member, thread: u32, x: ptr<function, Values_$lane>) {
+fn hadamard_$lane(member: Member, thread: u32, x: ptr<function, Values_$lane>) {
     for (var part = 0u; part < $tiles; part++) {
-        let mixed = exchange_$lane(member, thread, part, true, x);
+        let transformed = exchange_$lane(member, thread, part, true, x);
         workgroupBarrier();
 #for quad in 8
-        deposit(thread * 32 + quad * 4, 4, mixed[quad]);
+        deposit(thread * 32 + quad * 4, 4, transformed[quad]);
 #end
         workgroupBarrier();
 #for vector in $vectors
-        let spot = spot_$lane(member, vector);
-        if spot.is_held && ($tiles == 1 || spot.element / TILE == part) {
-            (*x)[vector] = collect(spot.element % TILE, $width);
+        let at = coordinates_$lane(member, vector);
+        if at.is_held && ($tiles == 1 || at.element / TILE == part) {
+            (*x)[vector] = collect(at.element % TILE, $width);
         }
 #end
     }

@@ -148,12 +148,12 @@ impl Kernel {
         }
     }
 
-    /// Gives the number of turns in which threads get their runs from the tile. A Hadamard transform
+    /// Gives the number of passes in which threads get their runs from the tile. A Hadamard transform
     /// needs all the runs at once.
-    pub fn tile_turns(&self) -> u32 {
-        let mixes = |lane: &LaneShape| lane.stages.hadamard_size.is_some();
+    pub fn tile_passes(&self) -> u32 {
+        let transforms = |lane: &LaneShape| lane.stages.hadamard_size.is_some();
         match &self.family {
-            Family::Heads(shape) if shape.lanes.iter().flatten().any(mixes) => 1,
+            Family::Heads(shape) if shape.lanes.iter().flatten().any(transforms) => 1,
             _ => 2,
         }
     }

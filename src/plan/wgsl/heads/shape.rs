@@ -12,7 +12,7 @@ use crate::{DType, MAX_HEAD_SIZE};
 const LONGEST_UNCUT: u64 = 512;
 /// The halves of a longer head's words would take too much workgroup memory.
 const LONGEST_JOINED: u32 = 1024;
-/// The most heads that a thread takes, which share its angles, or else places of one head.
+/// The most heads that a thread takes, which share its angles, or else pairs of vectors of one head.
 const DEPTH: u32 = 4;
 
 /// Below this eps, squares that are too small for f32 can change a norm.
@@ -29,7 +29,7 @@ pub(crate) struct HeadsShape {
     pub reserves_slot: bool,
     pub shifts: bool,
     pub in_order: bool,
-    /// Whether threads take several heads or places, which only pays in a large call.
+    /// Whether threads take several heads or parts of one, which only pays in a large call.
     pub is_deep: bool,
 }
 
@@ -81,13 +81,13 @@ pub(super) enum Fit {
 /// How threads share the heads of a lane.
 pub(crate) struct Team {
     /// Pairs of vectors in a head.
-    pub places: u32,
+    pub head_vector_pairs: u32,
     pub members: u32,
-    /// Whether the members are fewer than the places, so that each takes several.
+    /// Whether the members are fewer than those pairs, so that each takes several.
     pub is_wide: bool,
     pub heads: u32,
     /// Pairs of vectors that a thread holds.
-    pub items: u32,
+    pub vector_pairs: u32,
     /// Teams in a workgroup, if they cooperate.
     pub per_group: u32,
     /// Times that a workgroup's elements fill the tile.
@@ -101,15 +101,18 @@ impl LaneShape {
     }
 
     pub fn team(&self, threads: u32) -> Team {
-        let places = self.head_size.div_ceil(2 * self.width);
+        let head_vector_pairs = self.head_size.div_ceil(2 * self.width);
         let most = if self.cooperates() { threads } else { u32::MAX };
-        let members = self.fewer_members.unwrap_or(places).min(most);
-        let is_wide = members < places;
-        let (heads, items) =
-            if is_wide { (1, places.div_ceil(members)) } else { (self.depth, self.depth) };
+        let members = self.fewer_members.unwrap_or(head_vector_pairs).min(most);
+        let is_wide = members < head_vector_pairs;
+        let (heads, vector_pairs) = if is_wide {
+            (1, head_vector_pairs.div_ceil(members))
+        } else {
+            (self.depth, self.depth)
+        };
         let per_group = (threads / members).max(1);
         let tiles = (per_group * heads * self.head_size).div_ceil(threads * BLOCK as u32);
-        Team { places, members, is_wide, heads, items, per_group, tiles }
+        Team { head_vector_pairs, members, is_wide, heads, vector_pairs, per_group, tiles }
     }
 
     /// Gives the elements that a workgroup holds, if its teams cooperate.
@@ -187,12 +190,12 @@ impl LaneShape {
         Some(shape)
     }
 
-    /// Gives the members that take up to `DEPTH` places of a head each, if that is more than one.
+    /// Gives the members that take up to `DEPTH` pairs of vectors each, if that is more than one.
     /// Together they still store whole sectors.
     fn fewest_members(&self) -> Option<u32> {
-        let places = self.head_size.div_ceil(2 * self.width);
-        let members = places.div_ceil(DEPTH).next_multiple_of(8);
-        (2 * members <= places).then_some(members)
+        let head_vector_pairs = self.head_size.div_ceil(2 * self.width);
+        let members = head_vector_pairs.div_ceil(DEPTH).next_multiple_of(8);
+        (2 * members <= head_vector_pairs).then_some(members)
     }
 
     /// A transposed cache is dense from slot to slot, which a lane with no stages can follow.
@@ -242,14 +245,14 @@ impl LaneShape {
 
     pub(super) fn suits(&self, piece: &HeadsPiece, number: usize) -> bool {
         let ([heads, size], own) = (piece.heads(number), u64::from(self.head_size));
-        let turns = |pairing: Pairing| {
+        let rotates = |pairing: Pairing| {
             (pairing.offset | pairing.pairs).is_multiple_of(self.width)
                 && (self.width == 1 || self.holds_pairs == pairing.is_adjacent())
                 && (!self.rotates_all || 2 * pairing.pairs == self.head_size)
         };
         (size == own || self.is_cut && size.is_multiple_of(own))
             && (self.is_ragged || (heads * (size / own)).is_multiple_of(self.depth.into()))
-            && piece.lane_pairing(number).is_none_or(turns)
+            && piece.lane_pairing(number).is_none_or(rotates)
             && (self.magnifies
                 || !piece.lanes[number].is_some_and(|lane| has_faint_eps(&lane.stages)))
     }

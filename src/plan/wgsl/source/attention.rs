@@ -1,7 +1,7 @@
 //! The source of the `attention` family.
 
 use super::template::Scope;
-use super::{fragment, with_operand};
+use super::{fragment, reader, with_operand};
 use crate::DType;
 use crate::plan::wgsl::attention::{INDICES, LENGTHS, LSE, MASK, SINKS, STARTS};
 use crate::plan::wgsl::attention::{K, K_SCALES, NAMES, OUT, V, V_SCALES};
@@ -71,9 +71,8 @@ fn join_chunks(
 ) {
     let Some(access) = &kernel.accesses[op] else { return };
     let dtype = access.dtype;
+    reader(scope.clone(), kernel, [op, scales], out);
     with_operand(scope, kernel, op, access)
-        .with("scales", scales)
-        .with("has_scales", kernel.accesses[scales].is_some())
         .with("is_block", dtype.is_block())
         .with("pairs_nibbles", dtype.is_block() && ![DType::Q8_0, DType::E2M1].contains(&dtype))
         .with("head_size", chunking.head_size)

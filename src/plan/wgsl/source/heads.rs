@@ -2,15 +2,15 @@
 
 use super::scaling;
 use super::template::Scope;
-use super::{fragment, with_operand};
+use super::{fragment, reader, with_operand};
 use crate::op::Addressing;
 use crate::plan::wgsl::{
     Access, COS_SIN, HeadsShape, Kernel, LANES, LaneOperands, LaneShape, POSITIONS, ROWS,
     SOURCE_ROWS, STRIP, TABLE_BINDING, Table,
 };
 
-/// More than this don't fit in registers both as they were loaded and as values.
-const MOST_KEPT_ITEMS: u32 = 4;
+/// More pairs of vectors than this don't fit in registers both as they were loaded and as values.
+const MOST_KEPT_PAIRS: u32 = 4;
 
 pub(super) fn join(scope: &Scope, kernel: &Kernel, shape: &HeadsShape, out: &mut String) {
     let lanes = (0..LANES).filter_map(|number| Some((number, shape.lanes[number].as_ref()?)));
@@ -64,8 +64,8 @@ fn join_lane(scope: Scope, kernel: &Kernel, number: usize, lane: &LaneShape, out
     let is_scaled = |op: &usize| kernel.accesses[*op].is_some_and(|a| a.scaling.is_some());
     let plain = outputs.clone().filter(|op| !is_scaled(op));
     let src_scales = ops.src + LaneOperands::TO_SCALES;
-    let held_places = team.members * team.items / team.heads;
-    let is_long = team.items > MOST_KEPT_ITEMS;
+    let held_pairs = team.members * team.vector_pairs / team.heads;
+    let is_long = team.vector_pairs > MOST_KEPT_PAIRS;
     let decodes_on_load = is_long || has(src_scales);
     let decodes_together =
         !decodes_on_load && (lane.cooperates() || lane.stages.scales_by_position);
@@ -82,7 +82,7 @@ fn join_lane(scope: Scope, kernel: &Kernel, number: usize, lane: &LaneShape, out
         .with("cache", ops.cache)
         .with("has_weight", has(ops.weight))
         .with("has_bias", has(ops.bias))
-        .with("src_has_scales", has(src_scales))
+        .with("decodes_on_load", decodes_on_load)
         .with("src_group", kernel.accesses[ops.src].as_ref().and_then(Access::group).unwrap_or(0))
         .with("scatters", lane.scatters)
         .with("has_out", has(ops.out))
@@ -93,21 +93,20 @@ fn join_lane(scope: Scope, kernel: &Kernel, number: usize, lane: &LaneShape, out
         .with("decodes_blocks", is_blocks(&ops.src))
         .with("shares_reads", is_blocks(&ops.src) || has(src_scales))
         .with("decodes_together", decodes_together)
-        .with("decodes_by_item", !(decodes_on_load || decodes_together || lane.is_verbatim()))
+        .with("decodes_by_pair", !(decodes_on_load || decodes_together || lane.is_verbatim()))
         .with("width", lane.width)
         .with("head_size", lane.head_size)
         .with("is_cut", lane.is_cut)
         .with("is_ragged", lane.is_ragged)
-        .with("places", team.places)
+        .with("head_vector_pairs", team.head_vector_pairs)
         .with("members", team.members)
         .with("teams", team.per_group)
         .with("heads_per_team", team.heads)
-        .with("items", team.items)
-        .with("vectors", 2 * team.items)
+        .with("vector_pairs", team.vector_pairs)
+        .with("vectors", 2 * team.vector_pairs)
         .with("tiles", team.tiles)
         .with("is_wide", team.is_wide)
-        .with("is_long", is_long)
-        .with("overhangs", 2 * held_places * lane.width > lane.head_size)
+        .with("overhangs", 2 * held_pairs * lane.width > lane.head_size)
         .with("cooperates", lane.cooperates())
         .with("uses_tile", lane.uses_tile)
         .with("joins_halves", lane.joins_halves)
@@ -115,19 +114,19 @@ fn join_lane(scope: Scope, kernel: &Kernel, number: usize, lane: &LaneShape, out
         .with("centres", lane.stages.layer_norm)
         .with("norms_late", lane.stages.norm_after_rope)
         .with("offsets_weight", lane.stages.offsets_weight)
-        .with("boosts", lane.stages.scales_by_position)
+        .with("scales_by_position", lane.stages.scales_by_position)
         .with("has_positions", lane.stages.rotates || lane.stages.scales_by_position)
         .with("magnifies", lane.magnifies)
         .with("rotates", lane.stages.rotates)
         .with("rotates_all", lane.rotates_all)
         .with("holds_pairs", lane.holds_pairs)
         .with("hadamard", hadamard)
-        .with("mix_scale", format_args!("{:?}", f64::from(hadamard).sqrt().recip()))
-        .with("unmixes", lane.stages.hadamard_first)
-        .with("mixes", lane.stages.hadamard_last)
+        .with("hadamard_scale", format_args!("{:?}", f64::from(hadamard).sqrt().recip()))
+        .with("hadamard_first", lane.stages.hadamard_first)
+        .with("hadamard_last", lane.stages.hadamard_last)
         // Blocks are encoded from the runs that the Hadamard leaves, with no second trip through the tile.
         .with(
-            "mixes_on_output",
+            "hadamard_on_store",
             lane.stages.hadamard_last
                 && outputs.clone().all(|op| is_blocks(&op) && !is_scaled(&op)),
         );
@@ -136,7 +135,9 @@ fn join_lane(scope: Scope, kernel: &Kernel, number: usize, lane: &LaneShape, out
         let scope = scope.with("tokens_a_word", tokens).with("verbatim", lane.is_verbatim());
         return scope.expand(fragment!("families/heads/across"), out);
     }
-    scope.expand(fragment!("families/heads/spots"), out);
+    reader(scope.clone(), kernel, [ops.src, src_scales], out);
+    scope.expand(fragment!("families/heads/token"), out);
+    scope.expand(fragment!("families/heads/coordinates"), out);
     scope.expand(fragment!("families/heads/stages"), out);
     for (op, keeps_bits) in ops.outputs().into_iter().zip(lane.keeps_bits) {
         if let (Some(access), Some(keeps_bits)) = (&kernel.accesses[op], keeps_bits) {

@@ -44,7 +44,7 @@ pub(crate) fn source(kernel: &Kernel, dialect: Dialect) -> String {
         .with("is_counted", kernel.is_counted)
         .with("operands", OPERANDS)
         .with("threads", kernel.threads())
-        .with("turns", kernel.tile_turns())
+        .with("passes", kernel.tile_passes())
         .with("has_tile", kernel.uses_tile())
         .with("rows", ROWS)
         .with("gathers", kernel.gathers())
@@ -154,6 +154,15 @@ fn operand(scope: &Scope, kernel: &Kernel, op: usize, access: &Access, out: &mut
     let codes = (access.written && access.dtype.takes_scale()).then_some(fragment!("codecs/codes"));
     let fragments = [memory, codes, codecs::codec(access.dtype)];
     fragments.into_iter().flatten().for_each(|text| scope.expand(text, out));
+}
+
+/// Appends the functions that locate and scale the heads of `op`, whose scales would be `scales`.
+fn reader(scope: Scope, kernel: &Kernel, [op, scales]: [usize; 2], out: &mut String) {
+    let Some(access) = &kernel.accesses[op] else { return };
+    with_operand(scope, kernel, op, access)
+        .with("scales", scales)
+        .with("has_scales", kernel.accesses[scales].is_some())
+        .expand(fragment!("access/reader"), out);
 }
 
 /// Appends what both copy families need, and gives the names that they use.

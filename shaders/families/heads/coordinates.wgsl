@@ -1,6 +1,6 @@
-// Which elements each thread of one lane holds. A head of `$head_size` has `$places` pairs of vectors.
+// Which elements each thread of one lane holds. A head of `$head_size` has `$head_vector_pairs` pairs of vectors.
 //
-// A member has `$items` items of two vectors. They are the same columns of several heads, which
+// A member has `$vector_pairs` of those pairs. They are the same columns of several heads, which
 // share their angles; or, if heads are few or very long, columns of one head.
 // A token's teams take its heads in turns, so that neighbouring teams touch neighbouring memory.
 
@@ -49,9 +49,9 @@ fn member_$lane(group: u32, thread: u32, tokens: u32) -> Member {
     return member;
 }
 
-fn index_$lane(member: Member, item: u32) -> u32 {
+fn index_$lane(member: Member, vector_pair: u32) -> u32 {
 #if is_wide
-    return member.index + item * $members;
+    return member.index + vector_pair * $members;
 #else
     return member.index;
 #end
@@ -65,23 +65,23 @@ fn pairing_$lane() -> vec2u {
 }
 #end
 
-fn spot_$lane(member: Member, vector: u32) -> Spot {
+fn coordinates_$lane(member: Member, vector: u32) -> Coordinates {
     let lane = params.job.lanes[$lane];
     let index = index_$lane(member, vector / 2);
     let side = vector % 2;
-    var spot: Spot;
+    var at: Coordinates;
 #if rotates
     let offset = pairing_$lane().x;
     let pairs = pairing_$lane().y;
-    let turning = pairs / $width;
-    spot.turns = ($rotates_all && !$overhangs) || index < turning;
+    let rotated = pairs / $width;
+    at.is_rotated = ($rotates_all && !$overhangs) || index < rotated;
     var column = offset + index * $width + side * pairs;
     if $width == 1 && params.job.is_adjacent != 0 {
         column = offset + 2 * index + side;
     }
-    if !spot.turns {
+    if !at.is_rotated {
         // The other members share the elements around the pairs, numbered as if those weren't there.
-        let rest = (index - turning + side * ($places - turning)) * $width;
+        let rest = (index - rotated + side * ($head_vector_pairs - rotated)) * $width;
         column = rest + select(0, 2 * pairs, rest >= offset);
     }
 #elif decodes_blocks
@@ -89,25 +89,25 @@ fn spot_$lane(member: Member, vector: u32) -> Spot {
     let first = index * $width;
     let column = (first / 16 * 32) | (side * 16) | (first % 16);
 #else
-    let column = (index + side * $places) * $width;
+    let column = (index + side * $head_vector_pairs) * $width;
 #end
     let own_head = vector / 2 % $heads_per_team;
-    spot.head = member.first_head + own_head * lane.teams_per_token;
-    spot.element = (member.team * $heads_per_team + own_head) * $head_size + column;
-    spot.column = column;
-    spot.is_held = member.team < $teams;
+    at.head = member.first_head + own_head * lane.teams_per_token;
+    at.element = (member.team * $heads_per_team + own_head) * $head_size + column;
+    at.column = column;
+    at.is_held = member.team < $teams;
 #if overhangs
-    spot.is_held &= index < $places && column < $head_size;
-    spot.column = min(column, $head_size - $width);
+    at.is_held &= index < $head_vector_pairs && column < $head_size;
+    at.column = min(column, $head_size - $width);
 #end
-    spot.is_real = spot.is_held && member.has_token;
+    at.is_real = at.is_held && member.has_token;
 #if is_ragged
-    spot.is_real &= spot.head < lane.heads;
-    spot.head = min(spot.head, lane.heads - 1);
+    at.is_real &= at.head < lane.heads;
+    at.head = min(at.head, lane.heads - 1);
 #end
 #if is_cut
-    spot.column += spot.head % lane.parts * $head_size;
-    spot.head /= lane.parts;
+    at.column += at.head % lane.parts * $head_size;
+    at.head /= lane.parts;
 #end
-    return spot;
+    return at;
 }
