@@ -7,6 +7,8 @@ const TILE = THREADS;
 var<workgroup> tile_heads: array<vec4u, TILE>;
 // The number of any entry that is seen in the latest tile that had one.
 var<workgroup> seen_entry: atomic<u32>;
+// Each query's greatest score so far, `in_order`.
+var<workgroup> peaks: array<atomic<i32>, 4>;
 
 fn run(group: u32, thread: u32, grid_rows: u32) {
     // Neighbouring workgroups read the same tokens, and so the same pages of memory.
@@ -17,6 +19,7 @@ fn run(group: u32, thread: u32, grid_rows: u32) {
         return;
     }
     atomicStore(&seen_entry, NOWHERE);
+    atomicStore(&peaks[thread % 4], in_order(bitcast<vec4i>(vec4f(LOWEST))).x);
     let own = find_task(bundle_number, split, thread);
     if split - own.first_split >= own.splits {
         return;
@@ -59,7 +62,7 @@ fn run(group: u32, thread: u32, grid_rows: u32) {
         workgroupBarrier();
 
         let scores = scores_of(entry, key_product(thread));
-        let new_peak = max(peak, reduce(scores, thread, GREATEST));
+        let new_peak = raise_peak(peak, scores);
         let kept = weight_of(peak, new_peak);
         let weights = select(vec4f(0), weight_of(scores, new_peak), entry.is_seen);
         peak = new_peak;
@@ -77,34 +80,46 @@ fn run(group: u32, thread: u32, grid_rows: u32) {
         workgroupBarrier();
     }
 
-    total = reduce(total, thread, SUM);
+    total = sum_of_all(total, thread);
     gather_sums(thread, &sums);
     hadamard(job.value_hadamard, VALUE_SIZE, thread);
     store_record(record_address(bundle, split), peak, total, thread);
 }
 
-const GREATEST = true;
-const SUM = false;
-const PARTS = 8u;
+// Every thread calls this, and gets the greatest of the peak and of all their scores. After the first
+// tiles few scores pass the peak, so the atomics cost less than a tree would.
+fn raise_peak(peak: vec4f, scores: vec4f) -> vec4f {
+    if any(scores > peak) {
+#for query in 4
+        atomicMax(&peaks[query], in_order(bitcast<vec4i>(scores))[query]);
+#end
+    }
+    workgroupBarrier();
+    let greatest = vec4i(atomicLoad(&peaks[0]), atomicLoad(&peaks[1]), atomicLoad(&peaks[2]), atomicLoad(&peaks[3]));
+    return bitcast<vec4f>(in_order(greatest));
+}
 
-var<workgroup> reduced_parts: array<vec4f, PARTS>;
+// Turns the bits of floats into integers that compare as they do, and back.
+fn in_order(bits: vec4i) -> vec4i {
+    return bits ^ ((bits >> vec4u(31)) & vec4i(0x7fffffff));
+}
 
-// Gives every thread the greatest or the sum of all their `x`, in an order that is always the same.
-fn reduce(x: vec4f, thread: u32, is_greatest: bool) -> vec4f {
+// Gives every thread the sum of all their `x`, in an order that is always the same.
+fn sum_of_all(x: vec4f, thread: u32) -> vec4f {
+    const PARTS = 8u;
     cells[0][thread] = x;
     workgroupBarrier();
     if thread < PARTS {
         var part = x;
         for (var other = 1u; other < THREADS / PARTS; other++) {
-            let y = cells[0][other * PARTS + thread];
-            part = select(part + y, max(part, y), is_greatest);
+            part += cells[0][other * PARTS + thread];
         }
-        reduced_parts[thread] = part;
+        cells[1][thread] = part;
     }
     workgroupBarrier();
-    var whole = reduced_parts[0];
-    for (var other = 1u; other < PARTS; other++) {
-        whole = select(whole + reduced_parts[other], max(whole, reduced_parts[other]), is_greatest);
+    var whole = vec4f(0);
+    for (var part = 0u; part < PARTS; part++) {
+        whole += cells[1][part];
     }
     return whole;
 }

@@ -53,7 +53,8 @@ pub(crate) struct Limits {
     pub groups_per_axis: u32,
     /// From this many elements on, there is work for every core with several heads a thread.
     pub deep_elements: u64,
-    /// The workgroups of attention that keep every core busy.
+    /// The workgroups of attention that keep every core busy. Registers allow three on a core, and a
+    /// few more than the largest GPUs hold at once would run on their own at the end.
     pub busy_groups: u64,
     /// The entries that one of them takes at most, on average.
     pub entries_a_group: u64,
@@ -68,7 +69,7 @@ impl Limits {
         uniform_bytes: 64 << 10,
         groups_per_axis: 65_535,
         deep_elements: 1 << 20,
-        busy_groups: 512,
+        busy_groups: 384,
         entries_a_group: 1 << 18,
     };
 }
