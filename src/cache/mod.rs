@@ -6,6 +6,7 @@
 mod format;
 mod layout;
 mod moves;
+mod pages;
 mod preset;
 
 pub use format::{Format, Formats};
@@ -83,9 +84,14 @@ impl<'m> Cache<'m> {
 
     /// The bytes that its codes and scales take.
     pub fn nbytes(&self) -> u64 {
-        let codes = [&self.k].into_iter().chain(&self.v);
-        let tensors = codes.flat_map(|codes| [codes].into_iter().chain(codes.scales()));
-        tensors.map(Tensor::dense_bytes).fold(0, u64::saturating_add)
+        self.tensors().map(Tensor::dense_bytes).fold(0, u64::saturating_add)
+    }
+
+    /// Its codes and their scales, but for values that are a part of the keys.
+    fn tensors(&self) -> impl Iterator<Item = &Tensor<'m>> {
+        let values = self.v.as_ref().filter(|_| !self.values_lie_in_keys());
+        let codes = [&self.k].into_iter().chain(values);
+        codes.flat_map(|codes| [codes].into_iter().chain(codes.scales()))
     }
 
     /// A view of some of its pages, slots or heads: see [`Tensor::narrow`]. Heads stay whole.

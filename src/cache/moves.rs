@@ -6,13 +6,15 @@ use crate::error::{Error, Result};
 use crate::op::MoveKv;
 use crate::tensor::Tensor;
 
-/// The [`MoveKv`] of a cache's keys, and that of its values.
-#[derive(Clone, Copy, Debug)]
+/// The [`MoveKv`] of a cache's keys and that of its values, or one for both where they lie together.
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct Moves<'t, 'm> {
     device: &'t Device,
     keys: MoveKv<'t, 'm>,
     values: Option<MoveKv<'t, 'm>>,
+    /// The source and the destination of one move that does the work of those two.
+    bytes: Option<[Tensor<'m>; 2]>,
 }
 
 /// [`MoveKv::slots`] or [`MoveKv::pages`].
@@ -59,12 +61,13 @@ impl<'m> Cache<'m> {
         dst: &'t Self,
         to: &'t Tensor<'m>,
     ) -> Moves<'t, 'm> {
-        let values = self.v.as_ref().zip(dst.v.as_ref());
-        Moves {
-            device: self.device(),
-            keys: mover(&self.k, from, &dst.k, to),
-            values: values.map(|(src, dst)| mover(src, from, dst, to)),
-        }
+        let keys = mover(&self.k, from, &dst.k, to);
+        // Moving the same bytes twice would undo a swap.
+        let move_with_keys = self.values_lie_in_keys() && dst.values_lie_in_keys();
+        let values = self.v.as_ref().zip(dst.v.as_ref()).filter(|_| !move_with_keys);
+        let values = values.map(|(src, dst)| mover(src, from, dst, to));
+        let bytes = keys.by_pages.then(|| self.pages_as_bytes(dst)).flatten();
+        Moves { device: self.device(), keys, values, bytes }
     }
 
     /// Refuses what [`MoveKv`] can't see in the tensors: another transform, or missing values.
@@ -97,15 +100,14 @@ impl<'t, 'm> Moves<'t, 'm> {
 
     /// [`run`](Self::run), on any stream of the device.
     pub fn run_on(&self, stream: &Stream) -> Result<()> {
-        if let Some(values) = &self.values {
-            self.device.check(values)?;
-        }
+        self.calls().skip(1).try_for_each(|values| self.device.check(&values).map(drop))?;
         self.calls().try_for_each(|call| stream.run(&call))
     }
 
     /// The operations themselves, to [prepare](Device::prepare) and bind.
-    pub fn calls(&self) -> impl Iterator<Item = MoveKv<'t, 'm>> + use<'t, 'm> {
-        [self.keys].into_iter().chain(self.values)
+    pub fn calls(&self) -> impl Iterator<Item = MoveKv<'_, 'm>> {
+        let whole = self.bytes.as_ref().map(|[src, dst]| MoveKv { src, dst, ..self.keys });
+        [whole.unwrap_or(self.keys)].into_iter().chain(self.values.filter(|_| whole.is_none()))
     }
 
     fn map(self, change: impl Fn(MoveKv<'t, 'm>) -> MoveKv<'t, 'm>) -> Self {

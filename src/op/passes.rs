@@ -66,7 +66,8 @@ impl Move {
     fn planes(&self) -> impl Iterator<Item = Self> {
         [[self.src, self.dst]].into_iter().chain(self.scales).map(|sides| {
             let has_slots = !sides.iter().any(Operand::is_empty);
-            let [src, dst] = if has_slots { sides } else { sides.map(only_for_faults) };
+            let [src, dst] =
+                if has_slots { in_memory_order(sides) } else { sides.map(only_for_faults) };
             Self { src, dst, scales: None, staging: self.staging.filter(|_| has_slots), ..*self }
         })
     }
@@ -84,6 +85,23 @@ impl Move {
             visit(&Op::Move(Self { src: rows, dst, ..plain }))
         })
     }
+}
+
+/// Where a page is one run of bytes that is laid out alike on both sides, the order of its axes doesn't
+/// matter. So it moves as a page of dense slots, which every back end copies straight through.
+fn in_memory_order(sides @ [src, dst]: [Operand; 2]) -> [Operand; 2] {
+    let ([_, slots, heads, width], [_, slot, head, step]) = (src.shape, src.strides);
+    let mut axes = [(slot, slots), (head, heads), (step, src.dtype.blocks(width))];
+    axes.sort_unstable();
+    let follows = |bytes: u64, &(stride, size): &(u64, u64)| {
+        bytes.checked_mul(size).filter(|_| size == 1 || stride == bytes)
+    };
+    let is_one_run = axes.iter().try_fold(src.dtype.block_bytes(), follows).is_some();
+    if src.addressing != Addressing::Pages || !is_one_run || src.strides[1..] != dst.strides[1..] {
+        return sides;
+    }
+    let [_, slot, head, step] = src.staged(0, src.shape).strides;
+    sides.map(|side| Operand { strides: [side.strides[0], slot, head, step], ..side })
 }
 
 /// Where a cache has no slots, all that is left to do is to raise the fault, and one block a pair

@@ -164,3 +164,43 @@ fn an_engines_tensors_keep_what_the_format_does_not_set() -> Result<()> {
     assert_eq!(cache.v.as_ref().map(settings), Some((0.25, divided)));
     Ok(())
 }
+
+#[test]
+fn a_page_that_is_one_run_of_bytes_moves_in_one_call() -> Result<()> {
+    const PAGES: u64 = 3;
+    const GAP: u64 = 64;
+    let presets =
+        [(Preset::Fp8PerHead, 1, 64), (Preset::NvFp4, 2, 64), (Preset::DeepSeekV32, 1, 576)];
+    for (device, (preset, heads, size)) in
+        crate::common::devices().iter().flat_map(|device| presets.map(|preset| (device, preset)))
+    {
+        let len = preset.page_bytes(4, heads, size)?;
+        let before = Vec::from_iter((0..PAGES * (len + GAP)).map(|n| (n % 251) as u8));
+        let bytes = device.tensor(&before, &[PAGES, len + GAP])?;
+        let cache = preset.caches(&bytes, 4, heads, size)?;
+        let (from, to) = (device.tensor(&[0, 2], &[2])?, device.tensor(&[2, 0], &[2])?);
+        assert_eq!(cache.move_pages(&from, &to).calls().count(), 1, "{preset}");
+        cache.move_pages(&from, &to).run()?;
+        let (mut expected, len) = (before.clone(), len as usize);
+        let (first, last) = expected.split_at_mut(2 * (len + GAP as usize));
+        first[..len].swap_with_slice(&mut last[..len]);
+        assert!(bytes.to_vec::<u8>()? == expected, "{preset} on {}", device.info());
+
+        // Half of each page's slots leave the others between them.
+        let half = cache.narrow(1, 0, 2)?;
+        let is_one_run = preset != Preset::NvFp4;
+        assert_eq!(half.move_pages(&from, &to).calls().count() == 1, is_one_run, "{preset}");
+    }
+    Ok(())
+}
+
+#[test]
+fn values_that_are_a_view_of_the_keys_move_once() -> Result<()> {
+    let device = Device::cpu();
+    let k = device.tensor(&[1.0_f32, 2.0, 3.0, 4.0, 5.0, 6.0], &[2, 1, 3])?;
+    let cache = Cache::over(DType::F32, k.clone(), k.narrow(2, 0, 2)?)?;
+    assert_eq!(cache.nbytes(), 24);
+    cache.move_slots(&device.tensor(&[0, 1], &[2])?, &device.tensor(&[1, 0], &[2])?).run()?;
+    assert_eq!(k.to_vec::<f32>()?, [4.0, 5.0, 6.0, 1.0, 2.0, 3.0]);
+    Ok(())
+}
