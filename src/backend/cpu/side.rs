@@ -71,6 +71,35 @@ impl Route {
         let number = self.page_size.map_or(token.number, |size| token.number % size);
         Some(row + token.batch * self.batch_stride + number * self.token_stride)
     }
+
+    /// The most tokens from this one on that are evenly spaced, if their indices count up.
+    fn room(&self, token: &Place) -> u64 {
+        match (&self.rows, token.index, self.page_size) {
+            (None, ..) => u64::MAX,
+            (_, _, Some(size)) => size - token.number % size,
+            (Some(rows), Some(index), _) if index < rows.count => match rows.page_gap {
+                0 => rows.count - index,
+                _ => rows.page_size - index % rows.page_size,
+            },
+            _ => 1,
+        }
+    }
+}
+
+/// Gives the operand a stride from head to head that leads on to the next token's, if it can have one.
+/// Neighbouring tokens are then just more rows of a tile.
+pub(super) fn with_tokens_as_rows(mut side: Operand) -> Option<Operand> {
+    let heads = side.shape[2];
+    let continues = |[_, token, head, _]: &mut [u64; 4]| {
+        if heads == 1 {
+            *head = *token;
+        }
+        head.checked_mul(heads) == Some(*token)
+    };
+    // Static scales go by the number of the head.
+    let scales_do =
+        side.scales.as_mut().is_none_or(|own| own.group != 0 && continues(&mut own.strides));
+    (scales_do && continues(&mut side.strides)).then_some(side)
 }
 
 impl<'a, const WRITABLE: bool> Side<'a, WRITABLE> {
@@ -91,7 +120,8 @@ impl<'a, const WRITABLE: bool> Side<'a, WRITABLE> {
             (None, _) => (Scales::None, Route::default()),
             (Some(view), None) => (Scales::Static(context.heads(memory, &view)), Route::default()),
             (Some(view), Some(group)) => {
-                let tile = Tile { streams: false, ..context.heads(memory, &view) };
+                let pitch = side.scales.map_or(0, |scales| scales.strides[2] as usize);
+                let tile = Tile { streams: false, pitch, ..context.heads(memory, &view) };
                 let range = side.dtype.largest_code() * side.scale.value();
                 (Scales::Dynamic { tile, group: group as usize, range }, Route::of(&view))
             }
@@ -106,6 +136,12 @@ impl<'a, const WRITABLE: bool> Side<'a, WRITABLE> {
     /// Whether a stage can work on it where it lies.
     pub fn is_dense_f32(&self) -> bool {
         self.codes.run == 1 && self.codes.tile.is_dense_f32()
+    }
+
+    /// The most tokens from this one on whose heads can be one tile.
+    pub fn room(&self, token: &Place) -> u64 {
+        let scales = self.scaling.as_ref().map_or(u64::MAX, |(_, route)| route.room(token));
+        self.route.room(token).min(scales)
     }
 
     /// The token's heads, unless its index is padding or past the end.

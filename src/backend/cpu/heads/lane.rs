@@ -6,18 +6,23 @@ use super::{Room, Token};
 use crate::DType;
 use crate::backend::cpu::Context;
 use crate::backend::cpu::convert::as_f32;
-use crate::backend::cpu::kernels::{Kernels, Norm, Scaling, Sink, Source};
+use crate::backend::cpu::kernels::{Kernels, Norm, Region, Scaling, Sink, Source};
 use crate::backend::cpu::runs::{Runs, convert_columns};
-use crate::backend::cpu::side::{Side, View};
+use crate::backend::cpu::side::{Place, Side, View, with_tokens_as_rows};
 use crate::backend::cpu::tile::{Input, Output, Size, TILE, Tile};
 use crate::op::{self, Memory, NormStyle, Operand, PositionScale};
 use crate::rope::Pairing;
+
+/// The processor's own prefetcher follows a run of bytes from there on.
+const MOST_FETCHED: usize = 256;
 
 pub(super) struct Lane<'a> {
     src: Side<'a, false>,
     outputs: [Option<Side<'a, true>>; 2],
     /// For each output, whether the elements in no pair reach it as the bits they were.
     keeps_bits: [bool; 2],
+    /// Whether each side has the next token's heads right after this one's.
+    joins_tokens: bool,
     heads: u64,
     width: usize,
     way: Way,
@@ -47,17 +52,21 @@ impl<'a> Lane<'a> {
         lane: &op::Lane,
         pairing: Option<Pairing>,
     ) -> Self {
+        let joins_tokens =
+            lane.outputs().chain([&lane.src]).all(|&side| with_tokens_as_rows(side).is_some());
+        let as_rows = |side: &Operand| with_tokens_as_rows(*side).unwrap_or(*side);
         let output = |side: &Operand| {
             // In place, the lines are in the cache already.
             let streams = context.streams && side.address != lane.src.address;
-            Side::new(Context { streams, ..context }, memory, side)
+            Side::new(Context { streams, ..context }, memory, &as_rows(side))
         };
         let sides = [lane.out.as_ref(), lane.cache.as_ref()];
         let [.., heads, width] = lane.src.shape;
         let mut this = Self {
-            src: Side::new(context, memory, &lane.src),
+            src: Side::new(context, memory, &as_rows(&lane.src)),
             outputs: [sides[0].map(output), sides[1].map(output)],
             keeps_bits: sides.map(|side| side.is_some_and(|side| lane.keeps_bits(side))),
+            joins_tokens,
             heads,
             width: width as usize,
             way: Way::Converted,
@@ -94,6 +103,18 @@ impl<'a> Lane<'a> {
         self.bias.is_some() || self.outputs.iter().flatten().any(Side::is_scaled)
     }
 
+    /// The most tokens from this one on that it can take as one, if their indices count up.
+    pub fn room(&self, token: &Place) -> u64 {
+        let outputs = self.outputs.iter().flatten().map(|out| out.room(token));
+        if self.joins_tokens { outputs.fold(self.src.room(token), u64::min) } else { 1 }
+    }
+
+    /// Where the token's first head is read from.
+    pub fn first_head(&self, context: &Context<'_>, token: &Place) -> Option<Region> {
+        let (address, bytes) = self.src.locate(context, token)?.extents(self.width)[0]?;
+        Some(Region { address, bytes: bytes.min(MOST_FETCHED), pitch: 0, rows: 1 })
+    }
+
     /// Takes one of the `parts` of the token's heads.
     pub fn run(
         &self,
@@ -106,9 +127,10 @@ impl<'a> Lane<'a> {
         let src = self.src.locate(context, &token.place);
         let locate = |n: usize| self.outputs[n].as_ref()?.locate(context, &token.place);
         let outputs = [locate(0), locate(1)];
-        let share = self.heads.div_ceil(parts);
+        let heads = self.heads * token.count;
+        let share = heads.div_ceil(parts);
         let first = (part * share) as usize;
-        let rows = share.min(self.heads.saturating_sub(part * share)) as usize;
+        let rows = share.min(heads.saturating_sub(part * share)) as usize;
         if token.is_still || rows == 0 || outputs.iter().all(Option::is_none) {
             return;
         }

@@ -1,5 +1,6 @@
 //! Every pass over heads, token by token. A token's sines serve all its heads, which go through the
-//! stages a tile at a time, each head a row.
+//! stages a tile at a time, each head a row. Narrow tokens would spend most of their time being found, so
+//! those that lie side by side and have no positions go as one, and scattered ones are fetched ahead.
 
 mod angles;
 mod lane;
@@ -11,11 +12,14 @@ use arrayvec::ArrayVec;
 use lane::Lane;
 
 use super::Context;
-use super::kernels::{LANES, Scratch, Sink, Turn};
+use super::kernels::{Ahead, LANES, Scratch, Sink, Turn};
 use super::side::Place;
 use super::tile::{Input, TILE, Tile};
 use crate::MAX_HEAD_SIZE;
 use crate::op::{Heads, Memory, Operand};
+
+/// The tokens that a scattered source is fetched ahead by.
+const AHEAD: u64 = 8;
 
 pub(super) struct Pass<'a> {
     context: Context<'a>,
@@ -27,6 +31,7 @@ pub(super) struct Pass<'a> {
     /// The tokens in a row that share an entry of `rows`.
     sharers: u64,
     reserved_slot: Option<u64>,
+    gathers: bool,
     shifts: bool,
     tokens: u64,
     /// What each token is cut into, and how many such parts there are in all.
@@ -46,6 +51,8 @@ struct List<'a> {
 
 struct Token<'a> {
     place: Place,
+    /// It stands for so many neighbours.
+    count: u64,
     /// On the first axis.
     position: i32,
     /// Whether a shift leaves it where it is.
@@ -97,6 +104,7 @@ impl<'a> Pass<'a> {
             rows: op.rows.as_ref().map(list),
             sharers: op.lanes[0].src.tokens_an_index(),
             reserved_slot: op.reserved_slot,
+            gathers: op.lanes[0].src.is_indexed(),
             shifts: op.shifts,
             tokens: op.tokens,
             parts,
@@ -136,22 +144,56 @@ impl<'a> Pass<'a> {
         let [weight, values, spare] =
             [weight, values, spare].map(|floats| bytemuck::cast_slice_mut(floats).into());
         let room = Room { weight, values, spare };
-        for unit in range {
-            let (token, part) = (unit / self.parts, unit % self.parts);
-            let (batch, number) = (token / self.tokens, token % self.tokens);
-            let index =
-                self.rows.as_ref().and_then(|rows| rows.index(batch, number / self.sharers));
-            let index = index.filter(|&index| Some(index) != self.reserved_slot);
+        let (mut unit, mut ahead) = (range.start, Ahead::default());
+        while unit < range.end {
+            let (place, part) = (self.place(unit), unit % self.parts);
+            let (Place { batch, number, .. }, count) =
+                (place, self.neighbours(&place, range.end - unit));
+            let later = unit + count.max(AHEAD);
+            if self.gathers && later < range.end {
+                let later = self.place(later);
+                let heads =
+                    self.lanes.iter().filter_map(|lane| lane.first_head(&self.context, &later));
+                ahead.plan(heads, 1);
+                self.context.kernels.fetch(&mut ahead);
+            }
             let at = self.positions.as_ref().map_or([0; 4], |list| list.positions(batch, number));
             let is_still = self.shifts && at[0] == 0;
             if let Some(angles) = self.angles.as_ref().filter(|_| !is_still) {
                 angles.fill(&self.context, at, &room, turns);
             }
-            let place = Place { batch, number, index };
-            let token = Token { place, position: at[0], is_still, turns };
+            let token = Token { place, count, position: at[0], is_still, turns };
             for lane in &self.lanes {
                 lane.run(&self.context, &token, &room, (part, self.parts));
             }
+            unit += count;
+        }
+    }
+
+    fn place(&self, unit: u64) -> Place {
+        let token = unit / self.parts;
+        let (batch, number) = (token / self.tokens, token % self.tokens);
+        Place { batch, number, index: self.index(batch, number) }
+    }
+
+    fn index(&self, batch: u64, number: u64) -> Option<u64> {
+        let index = self.rows.as_ref()?.index(batch, number / self.sharers);
+        index.filter(|&index| Some(index) != self.reserved_slot)
+    }
+
+    /// The tokens from `first` on that go as one, of at most `left`.
+    fn neighbours(&self, first: &Place, left: u64) -> u64 {
+        if self.positions.is_some() || self.parts > 1 {
+            return 1;
+        }
+        let rooms = self.lanes.iter().map(|lane| lane.room(first));
+        let most = rooms.fold(left.min(self.tokens - first.number).min(TILE as u64), u64::min);
+        let counts_up = |&later: &u64| {
+            self.index(first.batch, first.number + later) == first.index.map(|index| index + later)
+        };
+        match self.sharers {
+            1 => 1 + (1..most).take_while(counts_up).count() as u64,
+            _ => most,
         }
     }
 }
