@@ -28,6 +28,9 @@ await build({
   loader: { ".woff2": "file" },
 });
 cpSync("public", "dist", { recursive: true });
+// The Library part links to the manual.
+cpSync("../docs", "dist/docs", { recursive: true });
+cpSync("../README.md", "dist/README.md");
 cpSync("generated/engine_bg.wasm", "dist/engine_bg.wasm");
 cpSync("node_modules/@fontsource-variable/inter/LICENSE", "dist/inter-license.txt");
 writeFileSync("dist/reports.json", JSON.stringify(projectReports()));

@@ -1,6 +1,7 @@
 import { useEffect, useState } from "preact/hooks";
 import type { ModelChoice } from "../generated/engine.js";
 import { Accuracy } from "./accuracy/accuracy.js";
+import { Attention } from "./attention/attention.js";
 import { Benchmark } from "./benchmark/benchmark.js";
 import { Check } from "./check/check.js";
 import type { Adapter } from "./engine/adapter.js";
@@ -8,7 +9,7 @@ import { EngineClient, type Work } from "./engine/client.js";
 import { useAnswer, useLongRun } from "./engine/hooks.js";
 import { GetIt } from "./get-it.js";
 import { AdapterNotice, Introduction, Masthead } from "./masthead.js";
-import { Play } from "./play/play.js";
+import { FIRST_POSITION, Play } from "./play/play.js";
 import { FIRST_PRESET } from "./play/presets.js";
 import { sentence } from "./ui/format.js";
 import { Problem } from "./ui/parts.js";
@@ -26,9 +27,10 @@ export function App() {
   const hasWebGpu = adapter && adapter.kind !== "cpu";
 
   const [model, setModel] = useState<ModelChoice>({ config: FIRST_PRESET.config });
-  const [check, benchmark] = [useLongRun(), useLongRun()];
-  // One run would spoil the other's times.
-  const mayStart = hasWebGpu === true && !check.running && !benchmark.running;
+  const [position, setPosition] = useState(FIRST_POSITION);
+  const [attention, check, benchmark] = [useLongRun(), useLongRun(), useLongRun()];
+  // One run would spoil another's times.
+  const mayStart = hasWebGpu === true && ![attention, check, benchmark].some((run) => run.running);
 
   return (
     <>
@@ -44,8 +46,15 @@ export function App() {
             </button>
           </Problem>
         )}
-        <Play engine={engine} model={model} onModel={setModel} />
-        <Accuracy engine={engine} model={model} hasWebGpu={hasWebGpu} />
+        <Play
+          engine={engine}
+          model={model}
+          onModel={setModel}
+          position={position}
+          onPosition={setPosition}
+        />
+        <Attention model={model} adapter={adapter} run={attention} mayStart={mayStart} />
+        <Accuracy engine={engine} model={model} position={position} hasWebGpu={hasWebGpu} />
         <Check run={check} mayStart={mayStart} hasWebGpu={hasWebGpu} />
         <Benchmark engine={engine} adapter={adapter} run={benchmark} mayStart={mayStart} />
         <GetIt />

@@ -1,6 +1,7 @@
 import { Section } from "./ui/parts.js";
 
 const USES = [
+  ["To start with", "cargo run --example first_use", "README.md"],
   ["On your own machine", "cargo run --release -- bench", "docs/benchmarking.md"],
   ["In llama.cpp", "integrations/llama.cpp/build", "docs/llama-cpp.md"],
   ["In PyTorch", "pip install ./integrations/python", "docs/pytorch.md"],
@@ -21,7 +22,7 @@ export function GetIt() {
             <div key={use}>
               <dt>{use}</dt>
               <dd>
-                <code>{command}</code> <small>{page}</small>
+                <code>{command}</code> <a href={page}>{page}</a>
               </dd>
             </div>
           ))}

@@ -1,6 +1,6 @@
 import type { Adapter } from "./engine/adapter.js";
 
-const PARTS = ["Play", "Accuracy", "Check", "Benchmark", "Library"];
+const PARTS = ["Play", "Attention", "Accuracy", "Check", "Benchmark", "Library"];
 const KINDS = { gpu: "WebGPU", software: "WebGPU, software", cpu: "no WebGPU" };
 const STAGES = [
   ["Read", "a token's keys"],
@@ -35,10 +35,11 @@ export function Introduction() {
   return (
     <div class="introduction">
       <div>
-        <h1>The KV-cache write path, live in your browser</h1>
+        <h1>The KV cache, live in your browser</h1>
         <p>
           For each token and layer, a language model rotates the keys (RoPE) and stores them in a
-          cache. kvrope does that in one kernel, with exact angles at any position.
+          cache. kvrope does that in one kernel, with exact angles at any position, and attends
+          straight from the cache in any format.
         </p>
       </div>
       <figure class="stages">

@@ -24,6 +24,7 @@ test("a run is charted, and its download is a report that kvrope reads", async (
   await expect(demo.button("Download the report")).toBeDisabled();
   await demo.button("Run the benchmark").dblclick();
   await expect(demo.button("Stop")).toBeVisible();
+  await expect(demo.button("Download the partial report")).toBeEnabled();
   await expect(demo.button("Stop")).toBeHidden({ timeout: 240_000 });
   await expect(part.getByRole("status")).toHaveText(/^\d+ timed, 0 failed$/);
   const chart = part.locator("figure", { hasText: "this browser" });
@@ -47,6 +48,8 @@ test("a run is charted, and its download is a report that kvrope reads", async (
   await expect(part.getByRole("status")).toHaveText(`${run.workloads.length} timed, 0 failed`);
   await demo.drop(part, { "saved.json": text });
   await expect(part.locator("figure", { hasText: "saved.json" })).toContainText(run.device);
+  await expect(part.locator(".stat", { hasText: "One token" })).toContainText("1× the time of the");
+  await expect(part.getByRole("columnheader", { name: "saved.json" })).toBeVisible();
 
   const figures = await chart.textContent();
   await demo.startRun("Run the benchmark");

@@ -21,13 +21,18 @@ test("dropped files are replayed, and failures and bad files are listed", async 
   await demo.drop(check, {
     "prose.jsonl": `${copyCase("right", [1, 2])}\nhello`,
     "empty.jsonl": "",
+    "config.json": "{}",
     "mixed.jsonl": [copyCase("right", [1, 2]), copyCase(MARKUP, [1, 3])].join("\n"),
   });
   await expect(check.getByRole("status", { name: "mixed.jsonl" })).toHaveText("1 passed, 1 failed");
   await expect(check.getByRole("listitem")).toHaveCount(1);
   await expect(check.getByRole("listitem")).toContainText(MARKUP);
   await expect(check.getByRole("listitem")).toContainText(/expected 3.*found 2/);
-  await expect(check.getByRole("alert")).toHaveText([/prose.jsonl: line 2/, /holds no case/]);
+  await expect(check.getByRole("alert")).toHaveText([
+    /prose.jsonl: line 2/,
+    /holds no case/,
+    /config.json: it isn't a case file/,
+  ]);
 
   await demo.settle();
   const file = (name: string, buffer: Buffer) => ({ name, buffer, mimeType: "text/plain" });
@@ -50,8 +55,9 @@ test("the page works during the suite, which can be stopped", async ({ demo }) =
   await demo.button("Append a token").click();
   await expect(demo.stat("Slots filled")).toHaveText("33 of 48");
 
+  await demo.drop(demo.part("Check"), { "late.jsonl": copyCase("right", [1, 2]) });
   await Promise.all([worker.waitForEvent("close"), demo.button("Stop").click()]);
   await expect(tally).toHaveText(/^stopped at/);
-  await expect(demo.page.getByRole("alert")).toHaveCount(0);
+  await expect(demo.page.getByRole("alert")).toHaveText(/^Didn't check late.jsonl/);
   await expect(demo.button("Run the benchmark")).toBeEnabled();
 });

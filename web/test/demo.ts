@@ -24,7 +24,7 @@ export class Demo {
     await expect(this.page.locator("[aria-busy=true]")).toHaveCount(0);
   }
 
-  part(name: "Play" | "Accuracy" | "Check" | "Benchmark"): Locator {
+  part(name: "Play" | "Attention" | "Accuracy" | "Check" | "Benchmark"): Locator {
     return this.page.getByRole("region", { name });
   }
 

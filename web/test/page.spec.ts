@@ -76,6 +76,16 @@ test("reports that never arrive hold nothing up", async ({ demo }) => {
   await expect(demo.page.getByRole("alert")).toHaveCount(0);
 });
 
+test("the links into the manual lead to its pages", async ({ demo }) => {
+  await demo.page.goto(demo.url);
+  const links = demo.page.getByRole("region", { name: "Library" }).getByRole("link");
+  await expect(links.first()).toBeVisible();
+  for (const link of await links.all()) {
+    const page = await demo.page.request.get(`${demo.url}${await link.getAttribute("href")}`);
+    expect(await page.text(), page.url()).toMatch(/^# /);
+  }
+});
+
 test("a link to a part lands on it once the page has filled", async ({ demo }) => {
   await demo.page.goto(`${demo.url}#check`);
   await expect(demo.part("Benchmark").locator("figure").first()).toBeVisible();

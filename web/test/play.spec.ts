@@ -25,17 +25,26 @@ test("a pasted config rotates by the formula, from position 0 to 10 million", as
     expect(await demo.figure("Rotation error")).toBeLessThan(5e-6);
   }
   const field = demo.page.getByRole("textbox", { name: "Position" });
-  for (const [typed, taken] of Object.entries({
-    "-5": "0",
-    "1e9": "10,000,000",
+  const typings = {
     "128k": "128,000",
-    "1.5M": "1,500,000",
-    x: "1,500,000",
-  })) {
+    "131.072": "131,072",
+    "1.1M": "1,100,000",
+    "1,5M": "1,500,000",
+  };
+  for (const [typed, taken] of Object.entries(typings)) {
     await demo.setPosition(typed);
     await expect(field).toHaveValue(taken);
-    await expect(demo.page.getByText("Type a number")).toBeVisible({ visible: typed === "x" });
+    await expect(demo.page.getByRole("alert")).toHaveCount(0);
   }
+  for (const refused of ["-5", "20M", "1.5", "x"]) {
+    await demo.setPosition(7);
+    await demo.setPosition(refused);
+    await expect(field).toHaveValue("7");
+    await expect(demo.page.getByRole("alert")).toContainText("from 0 to 10 million");
+  }
+  await demo.setPosition("10M");
+  await demo.button("Append a token").click();
+  await expect(field).toHaveValue("10,000,001");
 });
 
 test("appended tokens fill slots with the rotated keys, and then replace the oldest", async ({
@@ -107,14 +116,22 @@ test("every preset rotates exactly, where f32 angles drift", async ({ demo }) =>
   for (const preset of presets) {
     await models.selectOption(preset);
     expect(await demo.figure("Rotation error"), preset).toBeLessThan(5e-6);
-    expect(await demo.figure("kvrope"), preset).toBeLessThan(1e-6);
-    expect(await demo.figure("Plain f32 angles"), preset).toBeGreaterThan(0.01);
+    const errors = async (column: number) =>
+      (await rows.locator(`td:nth-of-type(${column})`).allInnerTexts()).map(parseFigure);
+    expect(Math.max(...(await errors(1))), preset).toBeLessThan(1e-6);
+    expect(Math.max(...(await errors(2))), preset).toBeGreaterThan(0.01);
     // At first the plain shader is right too, so what grows is the angle's error.
     expect(parseFigure(await rows.first().locator("td").last().innerText())).toBeLessThan(2e-3);
     await expect(rows.last()).toContainText("10,000,000");
     await expect(demo.page.getByRole("alert")).toHaveCount(0);
   }
-  await expect(demo.part("Accuracy").locator("circle")).toHaveCount(2 * (await rows.count()));
+  await expect(demo.part("Accuracy").locator("circle")).toHaveCount(2 * (await rows.count()) + 2);
+
+  await demo.setPosition(10);
+  const early = await demo.figure("Plain f32 angles");
+  await demo.setPosition("5M");
+  expect(await demo.figure("Plain f32 angles")).toBeGreaterThan(10 * early);
+  await expect(demo.part("Accuracy").locator(".mark text")).toHaveText("5,000,000");
 });
 
 test("a latent row counts its latent as well as its rotary key", async ({ demo }) => {
@@ -130,6 +147,9 @@ test("layer types and pairings can be chosen", async ({ demo }) => {
   const full = await demo.cell("K after", 0, 1);
   await demo.page.getByRole("radio", { name: "sliding_attention" }).check();
   expect(await demo.cell("K after", 0, 1)).not.toBe(full);
+  await demo.page.getByRole("textbox", { name: "config.json" }).press("Space");
+  await demo.settle();
+  await expect(demo.page.getByRole("radio", { name: "sliding_attention" })).toBeChecked();
 
   await demo.pasteConfig({ ...LLAMA, model_type: "unheard_of" });
   await expect(demo.page.getByRole("alert")).toContainText("Choose a pairing");
@@ -138,6 +158,20 @@ test("layer types and pairings can be chosen", async ({ demo }) => {
 
   await demo.pasteConfig({ model_type: "deepseek_v3" });
   await expect(demo.part("Play")).toContainText("neighbours paired");
+});
+
+test("a rotation that depends on the sequence's length is given one", async ({ demo }) => {
+  await demo.open();
+  const short = demo.page.getByRole("group", { name: "Sequence length" }).getByLabel("4096");
+  await expect(short).toHaveCount(0);
+  const rope_scaling = { rope_type: "dynamic", factor: 2 };
+  await demo.pasteConfig({ ...LLAMA, max_position_embeddings: 4096, rope_scaling });
+  await demo.setPosition(3000);
+  const stretched = await demo.cell("K after", 0, 1);
+  // Within the length that it was trained on, the scaling changes nothing.
+  await short.check();
+  await expectRotation(demo, 3000);
+  expect(await demo.cell("K after", 0, 1)).not.toBe(stretched);
 });
 
 test("a layer type without a rotation leaves the others to choose", async ({ demo }) => {
@@ -167,6 +201,9 @@ test("a config replaces the last one, pasted or dropped, and outlasts a preset",
   await box.click();
   await box.press("ControlOrMeta+v");
   await expect(box).toHaveValue(withHeads(5));
+  await box.press("ControlOrMeta+z");
+  await expect(box).toHaveValue(withHeads(3));
+  await box.press("ControlOrMeta+Shift+z");
 
   await page.getByLabel("Model").selectOption("Qwen3 8B");
   await expect(demo.part("Play")).toContainText("8 key heads of 128");
@@ -188,6 +225,7 @@ test("a bad config gives a message, as text, and the next one works", async ({ d
   await demo.open();
   const refusals: [string | object, string][] = [
     ["{", "not a JSON object"],
+    [{ dim: 4096, n_heads: 32, rope_theta: 1e6 }, "isn't a model's config.json"],
     [{ ...LLAMA, rope_scaling: { rope_type: MARKUP } }, MARKUP],
     [{ ...LLAMA, head_dim: 16_384, num_attention_heads: 64 }, "this page takes"],
     [{ ...LLAMA, model_type: "unheard_of", yarn: 1 }, "delete that field"],

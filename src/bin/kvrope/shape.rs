@@ -4,7 +4,7 @@ use std::error::Error;
 use std::path::{Path, PathBuf};
 
 use clap::value_parser;
-use kvrope::bench::{self, Model, Values, Workload};
+use kvrope::bench::{self, Model, Workload};
 use kvrope::{ConfigAdvice, DType, HfConfig, MAX_HEAD_SIZE, RopeMode};
 
 use crate::text_file;
@@ -83,24 +83,8 @@ impl Shape {
         let config = self.layer.into_iter().fold(config, HfConfig::layer);
         let config = self.seq_len.into_iter().fold(config, HfConfig::seq_len);
         let config = self.ignore.iter().fold(config, HfConfig::ignore);
-        Ok(model_of(&config).map_err(naming_flags)?)
+        Ok(Model::from_config(&config).map_err(naming_flags)?)
     }
-}
-
-fn model_of(config: &HfConfig) -> kvrope::Result<Model> {
-    let (mut rope, mut head_size) = (config.rope()?, config.head_dim()? as u64);
-    let values = if config.values_are_keys()? {
-        // The row is then a latent and its rotary end, and nothing else is cached.
-        let span = rope.span();
-        (rope, head_size) = (rope.offset(0), span.end - span.start);
-        Values::Latent(span.start)
-    } else if let Some(size) = config.latent_dim()? {
-        Values::Latent(size as u64)
-    } else {
-        Values::Heads(config.value_dim()? as u64)
-    };
-    let (q_heads, kv_heads) = (config.heads()? as u64, config.kv_heads()? as u64);
-    Ok(Model { q_heads, kv_heads, head_size, rope, values })
 }
 
 /// The library's advice names its methods, which are of no use on the command line.

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::workload::{Model, Values, Variant, Workload};
 use crate::DType::{self, Bf16, F8E4M3, F16, F32, Iq4Nl, Q4_0, Q8_0};
 use crate::conformance::OpName as Op;
-use crate::{Device, Error, Preset, Result, RopeMode};
+use crate::{Device, Error, Format, Preset, Result, RopeMode};
 
 /// From one decoded token to a long prompt.
 pub const TOKEN_COUNTS: [u64; 5] = [1, 32, 512, 4096, LARGE];
@@ -54,6 +54,28 @@ pub fn standard() -> Vec<Workload> {
 
 /// `append_kv` on a model's own heads at each of `tokens`, fused beside unfused.
 pub fn for_model(model: &Model, src: DType, cache: DType, tokens: &[u64]) -> Result<Vec<Workload>> {
+    let label = label_of(model)?;
+    let fused = |tokens| Workload::new(Op::AppendKv, src, cache, tokens).on(&label, model);
+
+    // Refuses a shape or dtype that no device could run.
+    fused(1).compile(&Device::reference())?;
+    Ok(tokens
+        .iter()
+        .flat_map(|&count| [fused(count), fused(count).with(Variant::Unfused)])
+        .collect())
+}
+
+/// Attention for one new token, on a model's own heads. A Hadamard transform in `format` is taken to
+/// be as long as a head.
+pub fn attention_for(model: &Model, format: Format, entries: u64) -> Result<Workload> {
+    let variant = format.preset.map(Variant::Preset).or(format.hadamard.map(|_| Variant::Hadamard));
+    let workload = attend(format.dtype, [1, entries]).on(&label_of(model)?, model);
+    let workload = Workload { variant, ..workload };
+    workload.compile(&Device::reference())?;
+    Ok(workload)
+}
+
+fn label_of(model: &Model) -> Result<String> {
     let Model { q_heads, kv_heads, head_size, rope, values } = model;
     for (name, heads) in [("heads", *q_heads), ("kv_heads", *kv_heads)] {
         if !(1..=MAX_HEADS).contains(&heads) {
@@ -66,15 +88,7 @@ pub fn for_model(model: &Model, src: DType, cache: DType, tokens: &[u64]) -> Res
         Values::Heads(size) => format!("v{size}"),
         Values::Latent(size) => format!("+{size}"),
     };
-    let label = format!("{q_heads}x{kv_heads}x{head_size}{values}-{}{}", rope.mode(), 2 * pairs);
-    let fused = |tokens| Workload::new(Op::AppendKv, src, cache, tokens).on(&label, model);
-
-    // Refuses a shape or dtype that no device could run.
-    fused(1).compile(&Device::reference())?;
-    Ok(tokens
-        .iter()
-        .flat_map(|&count| [fused(count), fused(count).with(Variant::Unfused)])
-        .collect())
+    Ok(format!("{q_heads}x{kv_heads}x{head_size}{values}-{}{}", rope.mode(), 2 * pairs))
 }
 
 fn large(op: Op, src: DType, dst: DType) -> Workload {

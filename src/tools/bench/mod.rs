@@ -30,7 +30,7 @@ mod sample;
 mod source;
 mod workload;
 
-pub use catalogue::{TOKEN_COUNTS, for_model, overview, standard};
+pub use catalogue::{TOKEN_COUNTS, attention_for, for_model, overview, standard};
 pub use report::{Failure, Measurement, Report, ReportError, Run};
 pub use runner::{Options, Runner};
 pub use workload::{Model, Values, Workload};

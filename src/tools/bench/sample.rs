@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::cases::FIRST_POSITION;
 use super::data::{Data, PERIOD_SLOTS};
 use super::places::PAGE_SIZE;
-use super::workload::{Variant, Workload};
+use super::workload::{Values, Variant, Workload};
 use crate::conformance::{Bytes, Case, DYNAMIC, Named, OpName, Outcome, TensorSpec};
 use crate::{Buffer, DType, Result};
 
@@ -59,7 +59,7 @@ impl Workload {
                 ("cache", _) => 2 * bytes(tensor),
                 // These are the same memory as K's.
                 ("q_norm" | "v_cache_static_scales", _) => 0,
-                ("v_cache", Part::Source) if self.is(Variant::Latent) => 0,
+                ("v_cache", Part::Source) if matches!(self.model.values, Values::Latent(_)) => 0,
                 ("pages", Part::Whole) => tensor.dtype.bytes(self.slots(self.tokens) / PAGE_SIZE),
                 (_, Part::Source | Part::Destination | Part::Angles) => {
                     tokens * bytes(&slot(tensor, 0))

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::places::PAGE_SIZE;
 use crate::conformance::OpName;
-use crate::{DType, Preset, Rope, RopeMode};
+use crate::{DType, HfConfig, Preset, Result, Rope, RopeMode};
 
 const ROPE_BASE: f64 = 10_000.0;
 
@@ -41,6 +41,23 @@ impl Model {
             rope = rope.sections([dims / 2 - 2 * third, third, third, 0]);
         }
         Self { q_heads, kv_heads, head_size, rope, values: Values::Heads(head_size) }
+    }
+
+    /// The layer that a `config.json` describes.
+    pub fn from_config(config: &HfConfig) -> Result<Self> {
+        let (mut rope, mut head_size) = (config.rope()?, config.head_dim()? as u64);
+        let values = if config.values_are_keys()? {
+            // The row is then a latent and its rotary end, and nothing else is cached.
+            let span = rope.span();
+            (rope, head_size) = (rope.offset(0), span.end - span.start);
+            Values::Latent(span.start)
+        } else if let Some(size) = config.latent_dim()? {
+            Values::Latent(size as u64)
+        } else {
+            Values::Heads(config.value_dim()? as u64)
+        };
+        let (q_heads, kv_heads) = (config.heads()? as u64, config.kv_heads()? as u64);
+        Ok(Self { q_heads, kv_heads, head_size, rope, values })
     }
 }
 

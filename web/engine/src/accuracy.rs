@@ -24,10 +24,29 @@ pub struct AccuracyPoint {
 #[wasm_bindgen]
 impl Engine {
     pub async fn accuracy(&self, choice: Ts<ModelChoice>) -> Result<Vec<Ts<AccuracyPoint>>> {
-        let (device, model) = (self.gpu()?, Model::new(&choice.to_rust()?)?);
         let start = |point| 10_f64.powf(f64::from(point) / f64::from(POINTS_A_DECADE)).round();
         let mut starts: Vec<_> = (0..=DECADES * POINTS_A_DECADE).map(|n| start(n) as i32).collect();
         starts.dedup();
+        self.points(choice, starts).await
+    }
+
+    #[wasm_bindgen(js_name = accuracyAt)]
+    pub async fn accuracy_at(
+        &self,
+        choice: Ts<ModelChoice>,
+        position: i32,
+    ) -> Result<Ts<AccuracyPoint>> {
+        Ok(self.points(choice, vec![position]).await?.remove(0))
+    }
+}
+
+impl Engine {
+    async fn points(
+        &self,
+        choice: Ts<ModelChoice>,
+        starts: Vec<i32>,
+    ) -> Result<Vec<Ts<AccuracyPoint>>> {
+        let (device, model) = (self.gpu()?, Model::new(&choice.to_rust()?)?);
         let positions: Vec<_> = starts.iter().flat_map(|&start| (start..).take(WINDOW)).collect();
 
         let point_len = WINDOW * model.head_size as usize;

@@ -31,7 +31,10 @@ impl Checks {
 
     #[wasm_bindgen(js_name = fromFile)]
     pub fn from_file(engine: &Engine, text: &str) -> Result<Self> {
-        let cases = conformance::read_cases(text.as_bytes())?;
+        let cases = conformance::read_cases(text.as_bytes()).map_err(|error| match error.line {
+            1 => JsError::new(&format!("it isn't a case file, with a case on each line ({error})")),
+            _ => error.into(),
+        })?;
         if cases.is_empty() {
             return Err(JsError::new("the file holds no case"));
         }

@@ -3,6 +3,7 @@
 //! A call that takes `&mut self` must finish before the next one on that object starts.
 
 mod accuracy;
+mod attention;
 mod benchmark;
 mod cache;
 mod checks;
@@ -77,4 +78,9 @@ async fn require_alive(device: &Device) -> Result<()> {
 fn largest_error(found: &[f32], exact: &[f32]) -> f32 {
     let errors = found.iter().zip(exact).map(|(found, exact)| (found - exact).abs());
     errors.max_by(f32::total_cmp).unwrap_or(0.0)
+}
+
+/// The Euclidean length.
+fn norm(values: &[f32]) -> f64 {
+    values.iter().map(|&x| f64::from(x).powi(2)).sum::<f64>().sqrt()
 }

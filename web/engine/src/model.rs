@@ -4,6 +4,7 @@ use kvrope::{
     ApplyRope, ConfigAdvice, ConfigError, DType, Device, Error, HfConfig, Rope, RopeMode, Tensor,
 };
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use tsify::{Ts, Tsify};
 use wasm_bindgen::prelude::*;
 
@@ -96,11 +97,41 @@ impl ModelChoice {
             None => config,
         })
     }
+
+    pub fn of_one_layer(&self) -> kvrope::Result<HfConfig> {
+        let mut config = self.parse()?;
+        // An edit of the config can take away the layer type that was chosen.
+        let known = differing_layers(&config);
+        let chosen = known.iter().find(|&name| Some(name) == self.layer_type.as_ref());
+        if let Some(layer_type) = chosen.or(known.first()) {
+            config = config.layer_type(layer_type);
+        }
+        // The page shows a rotation, so it takes a layer that has one.
+        if let Err(Error::Config(error)) = config.rope()
+            && let Some(ConfigAdvice::Layer { rotating }) = error.advice()
+        {
+            config = config.layer(rotating);
+        }
+        Ok(config)
+    }
+
+    /// Whether the text is some other JSON object, such as a generation config or Mistral's params.
+    fn is_another_file(&self) -> bool {
+        let fields = serde_json::from_str::<Map<String, Value>>(&self.config);
+        let marks = ["model_type", "num_attention_heads"];
+        fields.is_ok_and(|fields| !marks.iter().any(|&mark| fields.contains_key(mark)))
+    }
 }
 
 impl Model {
     pub fn new(choice: &ModelChoice) -> Result<Self> {
-        let model = Self::read(choice).map_err(refusal)?;
+        let model = Self::read(choice).map_err(|error| match choice.is_another_file() {
+            true => JsError::new(
+                "This isn't a model's config.json, which has a model_type and num_attention_heads. \
+                 Take the file of that name from the model's Hugging Face repository",
+            ),
+            false => refusal(error),
+        })?;
         let Self { heads, head_size, .. } = model;
         if heads * head_size > MOST_ELEMENTS_A_TOKEN {
             return Err(JsError::new(&format!(
@@ -112,17 +143,7 @@ impl Model {
     }
 
     fn read(choice: &ModelChoice) -> kvrope::Result<Self> {
-        let mut config = choice.parse()?;
-        let first = || differing_layers(&config).into_iter().next();
-        if let Some(layer_type) = choice.layer_type.clone().or_else(first) {
-            config = config.layer_type(layer_type);
-        }
-        // The page shows a rotation, so it takes a layer that has one.
-        if let Err(Error::Config(error)) = config.rope()
-            && let Some(ConfigAdvice::Layer { rotating }) = error.advice()
-        {
-            config = config.layer(rotating);
-        }
+        let config = choice.of_one_layer()?;
         // In latent attention a row holds the latent, and then the rotary key.
         let (rope, latent) = (config.rope()?, config.latent_dim()?.unwrap_or(0) as u64);
         let (heads, head_size) = (config.kv_heads()? as u64, latent + config.head_dim()? as u64);

@@ -8,7 +8,7 @@ use wasm_bindgen::prelude::*;
 use crate::cache::{Cache, PAGE_SIZE, PAGES, SLOTS};
 use crate::model::{Model, ModelChoice};
 use crate::refusal::refusal;
-use crate::{Engine, Result, largest_error};
+use crate::{Engine, Result, largest_error, norm};
 
 const PREVIEW_TOKENS: usize = 32;
 /// The order in which pages are handed out. As in a busy engine, it isn't the order in memory.
@@ -109,7 +109,6 @@ impl Playground {
     pub async fn cache(&self) -> Result<Ts<CacheContents>> {
         let stored = self.cache.read(&self.model).await?;
         let errors: Vec<_> = stored.iter().zip(&self.unrounded).map(|(a, b)| a - b).collect();
-        let norm = |all: &[f32]| all.iter().map(|&x| f64::from(x).powi(2)).sum::<f64>().sqrt();
         let (width, token_len) = (self.model.head_size, stored.len() / SLOTS);
         let first_heads = |all: &[f32]| {
             all.chunks(token_len).flat_map(|token| &token[..width as usize]).copied().collect()
@@ -160,7 +159,7 @@ fn slot_of(token: usize) -> usize {
 
 /// Made-up keys with two traits of real ones: a channel keeps its level from token to token, and a
 /// few channels are far larger than the rest. A position always has the same keys.
-fn keys(positions: &[i32], channels: u64) -> Vec<f32> {
+pub fn keys(positions: &[i32], channels: u64) -> Vec<f32> {
     let token = |&position: &i32| {
         let mut levels = fastrand::Rng::with_seed(u64::MAX);
         let mut noise = fastrand::Rng::with_seed(position.cast_unsigned().into());

@@ -9,15 +9,21 @@ import { ErrorChart } from "./error-chart.js";
 interface Props {
   engine: EngineClient;
   model: ModelChoice;
+  position: number;
   hasWebGpu?: boolean;
 }
 
-export function Accuracy({ engine, model, hasWebGpu }: Props) {
+export function Accuracy({ engine, model, position, hasWebGpu }: Props) {
   const measure = useCallback<Work<AccuracyPoint[]>>((api) => api.accuracy(model), [model]);
   const { value, error, pending } = useAnswer(engine, hasWebGpu ? measure : undefined);
   const points = (!error && value) || [];
-  const worst = (series: "kvrope" | "plain") =>
-    points.length > 0 ? figure(Math.max(...points.map((point) => point[series]))) : undefined;
+  const measureHere = useCallback<Work<AccuracyPoint>>(
+    (api) => api.accuracyAt(model, position),
+    [model, position],
+  );
+  const here = useAnswer(engine, hasWebGpu ? measureHere : undefined);
+  const mark = here.error ? undefined : here.value;
+  const note = mark && `error at ${count(mark.position)}`;
   return (
     <Section
       title="Accuracy"
@@ -26,11 +32,11 @@ export function Accuracy({ engine, model, hasWebGpu }: Props) {
       {hasWebGpu === false ? (
         <NeedsWebGpu />
       ) : (
-        <div class="card accuracy" aria-busy={pending}>
+        <div class="card accuracy" aria-busy={pending || here.pending}>
           <div class="controls">
             <dl class="stats">
-              <Stat label="kvrope" value={worst("kvrope")} note="largest error" />
-              <Stat label="Plain f32 angles" value={worst("plain")} note="largest error" />
+              <Stat label="kvrope" value={mark && figure(mark.kvrope)} note={note} />
+              <Stat label="Plain f32 angles" value={mark && figure(mark.plain)} note={note} />
             </dl>
             <p>
               An f32 angle has 24 bits, so <code>position × frequency</code> loses a digit each time
@@ -41,7 +47,7 @@ export function Accuracy({ engine, model, hasWebGpu }: Props) {
             {error && <p class="notice">Not measured: {error}</p>}
           </div>
           <div>
-            <ErrorChart points={points} />
+            <ErrorChart points={points} mark={mark} />
             <details>
               <summary>The figures</summary>
               <table>

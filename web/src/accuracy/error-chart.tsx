@@ -1,5 +1,5 @@
 import type { AccuracyPoint } from "../../generated/engine.js";
-import { figure } from "../ui/format.js";
+import { count, figure } from "../ui/format.js";
 
 const POSITION_LABELS = ["1", "10", "100", "1k", "10k", "100k", "1M", "10M"];
 const [LEAST_DECADE, MOST_DECADE] = [-8, 0.5];
@@ -7,7 +7,8 @@ const ERROR_TICKS = [1e-8, 1e-6, 1e-4, 1e-2, 1];
 const SERIES = ["plain", "kvrope"] as const;
 
 // Coordinates are percentages, so that the chart stretches and its text doesn't.
-const x = (position: number) => `${(100 * Math.log10(position)) / (POSITION_LABELS.length - 1)}%`;
+const x = (position: number) =>
+  `${(100 * Math.log10(position || 1)) / (POSITION_LABELS.length - 1)}%`;
 
 function y(error: number): string {
   const decade = Number.isNaN(error) ? MOST_DECADE : Math.log10(error);
@@ -15,7 +16,9 @@ function y(error: number): string {
   return `${100 * Math.min(Math.max(depth, 0), 1)}%`;
 }
 
-export function ErrorChart({ points }: { points: AccuracyPoint[] }) {
+const classOf = (series: string) => (series === "kvrope" ? "series ours" : "series baseline");
+
+export function ErrorChart({ points, mark }: { points: AccuracyPoint[]; mark?: AccuracyPoint }) {
   return (
     <figure class="error-chart">
       <figcaption>
@@ -38,7 +41,7 @@ export function ErrorChart({ points }: { points: AccuracyPoint[] }) {
           </text>
         ))}
         {SERIES.map((series) => (
-          <g key={series} class={series === "kvrope" ? "series ours" : "series baseline"}>
+          <g key={series} class={classOf(series)}>
             {points.map((point, index) => {
               const next = points[index + 1] ?? point;
               const [x1, y1] = [x(point.position), y(point[series])];
@@ -51,6 +54,23 @@ export function ErrorChart({ points }: { points: AccuracyPoint[] }) {
             })}
           </g>
         ))}
+        {mark && (
+          <g class="mark">
+            <line x1={x(mark.position)} x2={x(mark.position)} y2="100%" />
+            <text x={x(mark.position)} dy={-6} text-anchor={mark.position > 1e6 ? "end" : "middle"}>
+              {count(mark.position)}
+            </text>
+            {SERIES.map((series) => (
+              <circle
+                key={series}
+                class={classOf(series)}
+                cx={x(mark.position)}
+                cy={y(mark[series])}
+                r={5}
+              />
+            ))}
+          </g>
+        )}
       </svg>
     </figure>
   );

@@ -51,12 +51,14 @@ export function Benchmark({ engine, adapter, run, mayStart }: Props) {
 
   // A finished result stays until the next one is finished.
   const report = finished ?? state?.report;
+  const isPartial = !finished && state !== undefined;
   const [own, latest] = [report, state?.report].map((json) =>
-    json ? columnsOf(json, "this browser")[0] : undefined,
+    json ? columnsOf(json, isPartial ? "this browser, in part" : "this browser")[0] : undefined,
   );
   const columns = [...(own ? [own] : []), ...others.added, ...others.project];
   const known =
-    others.project.find(isFromBrowser) ?? others.project.find(({ backend }) => backend === "wgpu");
+    [...others.added, ...others.project].find(isFromBrowser) ??
+    others.project.find(({ backend }) => backend === "wgpu");
   const scale = scaleFor(columns, operation);
   const [successes, failures] = [latest?.workloads.length ?? 0, latest?.failures ?? []];
   const caveat = adapter && CAVEATS[adapter.kind];
@@ -74,9 +76,11 @@ export function Benchmark({ engine, adapter, run, mayStart }: Props) {
           <button
             type="button"
             disabled={!report}
-            onClick={() => report && download("kvrope-bench.json", report)}
+            onClick={() =>
+              report && download(`kvrope-bench${isPartial ? "-partial" : ""}.json`, report)
+            }
           >
-            Download the report
+            Download the {isPartial && "partial "}report
           </button>
           <FileButton onFiles={others.add}>Add reports…</FileButton>
           <label class="toggle">

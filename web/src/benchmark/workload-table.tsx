@@ -18,7 +18,8 @@ export function WorkloadTable({ columns }: { columns: Column[] }) {
               <th>Workload</th>
               {columns.map((column, index) => (
                 <th key={index}>
-                  {column.device} <small>{runtimeOf(column)}</small>
+                  {column.device}
+                  <small>{`${runtimeOf(column)}, ${column.origin}`}</small>
                 </th>
               ))}
             </tr>
@@ -27,7 +28,9 @@ export function WorkloadTable({ columns }: { columns: Column[] }) {
             {rows.slice(0, MOST_ROWS).map((row) => (
               <tr key={row.name}>
                 <th>
-                  <code>{row.name}</code>
+                  <code>
+                    {row.name.split(/(?<=\/)/).flatMap((part) => [part, <wbr key={part} />])}
+                  </code>
                 </th>
                 {cells.map((cell, index) => (
                   <td key={index}>{cell(row)}</td>

@@ -13,8 +13,10 @@ interface Props {
 export function Check({ run, mayStart, hasWebGpu }: Props) {
   const [tallies, setTallies] = useState<Tally[]>([]);
   const [thinsFiles, setThinsFiles] = useState(false);
+  const [tooEarly, setTooEarly] = useState<string>();
   const start = (files: (File | undefined)[], subset: boolean) =>
     run.start(async (engine) => {
+      setTooEarly(undefined);
       setTallies(files.map(emptyTally));
       for (const [index, file] of files.entries()) {
         for await (const tally of replay(engine, subset, file)) {
@@ -27,7 +29,7 @@ export function Check({ run, mayStart, hasWebGpu }: Props) {
     <Section
       title="Check"
       lead="Is it right on your GPU? Every operation, type and layout, against the CPU reference."
-      onFiles={onFiles}
+      onFiles={onFiles ?? ((files) => setTooEarly(files.map(({ name }) => name).join(", ")))}
     >
       {hasWebGpu === false ? (
         <NeedsWebGpu />
@@ -55,6 +57,9 @@ export function Check({ run, mayStart, hasWebGpu }: Props) {
             These are the cases of <code>kvrope check</code>. A quick check takes only enough of
             them to cover each kernel family, type and stage. All of them take minutes.
           </small>
+          <Problem>
+            {tooEarly && `Didn't check ${tooEarly}: another run was under way. Try again after it.`}
+          </Problem>
           <Problem>{run.error && `The check ended early: ${run.error}`}</Problem>
           {tallies.map(({ error, ...tally }, index) =>
             error ? (

@@ -2,6 +2,7 @@
 
 import { expose } from "comlink";
 import init, {
+  AttentionRun,
   Benchmark,
   type CacheChoice,
   Checks,
@@ -17,6 +18,7 @@ import { describeAdapter } from "./adapter.js";
 
 let engine: Engine;
 let filled: { playground: Playground; settings: string; history: number[] } | undefined;
+let attention: AttentionRun;
 let checks: Checks | undefined;
 let benchmark: Benchmark;
 
@@ -54,6 +56,14 @@ const api = {
   preview: (model: ModelChoice, position: number) => engine.preview(model, position),
   cache,
   accuracy: (model: ModelChoice) => engine.accuracy(model),
+  accuracyAt: (model: ModelChoice, position: number) => engine.accuracyAt(model, position),
+
+  /** Gives the number of steps, each of which measures one format. */
+  async startAttention(model: ModelChoice, tokens: number, everything: boolean) {
+    attention = await AttentionRun.start(engine, model, tokens, everything);
+    return attention.remaining();
+  },
+  stepAttention: () => attention.step(),
 
   /** Takes a case file's text, or else generates the suite, and gives the cases' names. */
   loadChecks(subset: boolean, text?: string) {

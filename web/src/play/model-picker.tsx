@@ -34,7 +34,7 @@ export function ModelPicker({ source, model, facts, refusal, layerTypes, onChang
         </select>
         <small>{isWaiting ? "Until then, the last model stays" : describe(facts)}</small>
       </div>
-      {name === OWN && <ConfigBox text={own} onChange={source.edit} />}
+      {name === OWN && <ConfigBox text={own} onChange={source.type} />}
       <Problem>{source.problem ?? (isWaiting ? undefined : refusal)}</Problem>
       {name === OWN && !isWaiting && (
         <Choices
@@ -48,17 +48,20 @@ export function ModelPicker({ source, model, facts, refusal, layerTypes, onChang
         <Choices
           legend="Layer type"
           options={layerTypes}
-          value={model.layerType ?? layerTypes[0]}
+          value={layerTypes.find((one) => one === model.layerType) ?? layerTypes[0]}
           onChange={(layerType) => onChange({ ...model, layerType })}
         />
       )}
       {facts?.seqLen && (
-        <Choices
-          legend="Sequence length"
-          options={SEQ_LENS}
-          value={String(model.seqLen ?? facts.seqLen)}
-          onChange={(tokens) => onChange({ ...model, seqLen: Number(tokens) })}
-        />
+        <div class="field">
+          <Choices
+            legend="Sequence length"
+            options={SEQ_LENS}
+            value={String(model.seqLen ?? facts.seqLen)}
+            onChange={(tokens) => onChange({ ...model, seqLen: Number(tokens) })}
+          />
+          <small>This model's rotation depends on the most tokens that a sequence will have.</small>
+        </div>
       )}
     </>
   );
@@ -70,7 +73,7 @@ function describe(facts?: ModelFacts): string {
   return `${plural(heads, "key head")} of ${headSize}, ${rotated} rotated, ${pairing} paired`;
 }
 
-function ConfigBox({ text, onChange }: { text: string; onChange(text: string): void }) {
+function ConfigBox({ text, onChange }: { text: string; onChange: ModelSource["type"] }) {
   return (
     <textarea
       aria-label="config.json"
@@ -78,16 +81,17 @@ function ConfigBox({ text, onChange }: { text: string; onChange(text: string): v
       rows={9}
       spellcheck={false}
       value={text}
-      onInput={(event) => onChange(event.currentTarget.value)}
+      onInput={({ currentTarget: { value }, data }) =>
+        // Text that came all at once is a new config. The box drops carriage returns.
+        onChange(value, value.trim() !== data?.replaceAll("\r", "").trim())
+      }
       onPaste={(event) => {
         const { selectionStart, selectionEnd } = event.currentTarget;
         const pasted = event.clipboardData?.getData("text") ?? "";
         const merged = text.slice(0, selectionStart) + pasted + text.slice(selectionEnd);
         // An object that doesn't fit where the caret stands is a new config, not an edit.
-        if (isObject(pasted) && !isObject(merged)) {
-          event.preventDefault();
-          onChange(pasted);
-        }
+        // The browser itself then replaces all of the text, so that Undo brings it back.
+        if (isObject(pasted) && !isObject(merged)) event.currentTarget.select();
       }}
     />
   );

@@ -10,18 +10,18 @@ const MOST_FILE_MIB = 16;
 export type ModelSource = ReturnType<typeof useModelSource>;
 
 /** Whether the model is a preset or the visitor's own, whose text outlasts a look at a preset. */
-export function useModelSource(onModel: (model: ModelChoice) => void) {
+export function useModelSource(model: ModelChoice, onModel: (model: ModelChoice) => void) {
   const [{ name, own, problem }, setState] = useState<{
     name: string;
     own: string;
     problem?: string;
   }>({ name: FIRST_PRESET.name, own: "" });
 
-  /** A pairing or a layer type was chosen for one config, so none carries over. */
-  const show = (name: string, own: string) => {
+  /** A pairing or a layer type was chosen for one config, so only an edit of it keeps them. */
+  const show = (name: string, own: string, isEdit = false) => {
     setState({ name, own });
     const config = PRESETS.find((preset) => preset.name === name)?.config ?? own;
-    if (config.trim()) onModel({ config });
+    if (config.trim()) onModel(isEdit ? { ...model, config } : { config });
   };
   return {
     name,
@@ -30,7 +30,7 @@ export function useModelSource(onModel: (model: ModelChoice) => void) {
     /** The box is empty, and the page still shows the model before it. */
     isWaiting: name === OWN && !own.trim(),
     choose: (name: string) => show(name, own),
-    edit: (text: string) => show(OWN, text),
+    type: (text: string, isEdit: boolean) => show(OWN, text, isEdit),
     async open([file]: File[]) {
       try {
         if (file) show(OWN, await readText(file, MOST_FILE_MIB));

@@ -5,12 +5,12 @@ import { useAnswer } from "../engine/hooks.js";
 import { Choices, Problem, Section } from "../ui/parts.js";
 import { ModelPicker } from "./model-picker.js";
 import { useModelSource } from "./model-source.js";
-import { LAST_POSITION, PositionPicker } from "./position-picker.js";
+import { PositionPicker } from "./position-picker.js";
 import { Readback } from "./readback.js";
 
 const DTYPES = "f32 f16 bf16 f8e4m3 f8e5m2 i8 e2m1 q8_0 q5_1 q5_0 q4_1 q4_0 iq4_nl".split(" ");
 const FIRST_DTYPE = "q4_0";
-const FIRST_POSITION = 131_072;
+export const FIRST_POSITION = 131_072;
 /** The cache starts part full, so that there is something to see. */
 const FIRST_TOKENS = 32;
 
@@ -20,17 +20,18 @@ interface Props {
   engine: EngineClient;
   model: ModelChoice;
   onModel(model: ModelChoice): void;
+  position: number;
+  onPosition(position: number): void;
 }
 
-export function Play({ engine, model, onModel }: Props) {
-  const source = useModelSource(onModel);
+export function Play({ engine, model, onModel, position, onPosition }: Props) {
+  const source = useModelSource(model, onModel);
   const [chosen, choose] = useState(FIRST_DTYPE);
   const [hadamard, setHadamard] = useState(false);
-  const [position, setPosition] = useState(FIRST_POSITION);
   const [history, setHistory] = useState(() => run(FIRST_POSITION - FIRST_TOKENS, FIRST_TOKENS));
   const append = (tokens: number) => {
     setHistory([...history, ...run(position, tokens)]);
-    setPosition(Math.min(position + tokens, LAST_POSITION));
+    onPosition(position + tokens);
   };
 
   const listFormats = useCallback<Work<string[]>>((api) => api.engineFormats(model), [model]);
@@ -85,8 +86,14 @@ export function Play({ engine, model, onModel }: Props) {
               <input type="checkbox" checked={hadamard} onChange={() => setHadamard(!hadamard)} />
               Spread outliers with a Hadamard
             </label>
+            {hadamard && (
+              <small>
+                That helps where a block shares a scale, as in q4_0. Expect no gain, or a larger
+                error, where each element has an exponent of its own, as in fp8 and e2m1.
+              </small>
+            )}
           </div>
-          <PositionPicker position={position} onChange={setPosition} />
+          <PositionPicker position={position} onChange={onPosition} />
           <div class="buttons">
             <button type="button" class="primary" onClick={() => append(1)}>
               Append a token

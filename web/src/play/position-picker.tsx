@@ -2,9 +2,9 @@ import { useState } from "preact/hooks";
 import { count } from "../ui/format.js";
 import { Problem } from "../ui/parts.js";
 
-export const LAST_POSITION = 10_000_000;
+const LAST_POSITION = 10_000_000;
 const STOPS_A_DECADE = 24;
-const UNITS: Record<string, number | undefined> = { k: 1e3, m: 1e6, million: 1e6 };
+const EXPONENTS: Record<string, number | undefined> = { k: 3, m: 6, million: 6 };
 
 /** Round positions that lie evenly on a logarithmic slider. */
 const STOPS = [
@@ -15,11 +15,15 @@ const STOPS = [
   ).add(0),
 ].sort((a, b) => a - b);
 
-/** Takes what the page itself writes, such as 131,072, 100k and 10 million. */
-function parse(text: string): number {
-  const bare = text.toLowerCase().replaceAll(/[,_\s]/g, "");
-  const [, number, unit = ""] = /^(.+?)(k|m|million)?$/.exec(bare) ?? [];
-  return Math.round(Number(number) * (UNITS[unit] ?? 1));
+/** Takes 131,072, 131.072, 1.5M, 1,5M and 10 million, and gives nothing for what is no position. */
+function parse(text: string): number | undefined {
+  const bare = text.toLowerCase().replaceAll(/[_\s]/g, "");
+  const [, number = "NaN", unit = ""] = /^([\d.,]+)(k|m|million)?$/.exec(bare) ?? [];
+  // Before a unit, a point is always a decimal one.
+  const grouped = unit ? /^\d{1,3}(,\d{3})+$/ : /^\d{1,3}([.,]\d{3})+$/;
+  const plain = grouped.test(number) ? number.replaceAll(/[.,]/g, "") : number.replace(",", ".");
+  const position = Number(`${plain}e${EXPONENTS[unit] ?? 0}`);
+  return Number.isInteger(position) && position <= LAST_POSITION ? position : undefined;
 }
 
 interface Props {
@@ -32,8 +36,8 @@ export function PositionPicker({ position, onChange }: Props) {
   const [refusedAt, setRefusedAt] = useState<number>();
   const commit = (text: string) => {
     const typed = parse(text);
-    setRefusedAt(Number.isNaN(typed) ? position : undefined);
-    if (!Number.isNaN(typed)) onChange(Math.min(Math.max(typed, 0), LAST_POSITION));
+    setRefusedAt(typed === undefined ? position : undefined);
+    if (typed !== undefined) onChange(typed);
     setDraft(undefined);
   };
   return (
@@ -41,7 +45,7 @@ export function PositionPicker({ position, onChange }: Props) {
       <label for="position">Position</label>
       <input
         id="position"
-        inputMode="numeric"
+        type="text"
         value={draft ?? count(position)}
         onInput={(event) => setDraft(event.currentTarget.value)}
         onChange={(event) => commit(event.currentTarget.value)}
@@ -57,7 +61,10 @@ export function PositionPicker({ position, onChange }: Props) {
       />
       <small>0</small>
       <small>10 million</small>
-      <Problem>{refusedAt === position && "Type a number, such as 4096, 128k or 10M."}</Problem>
+      <Problem>
+        {refusedAt === position &&
+          "Type a whole number from 0 to 10 million, such as 4096, 128k or 1.5M."}
+      </Problem>
     </div>
   );
 }
