@@ -72,14 +72,10 @@ fn from_e4m3(bytes: u32) -> vec4f {
     return from_halves(halves.xyxy).xzyw * 256;
 }
 
-// Gives each byte of a word, less `origin`. Integer operations are a decoder's bottleneck, and this
-// takes one for each byte: beside 2²³ the lowest byte of an f32 counts in units, and beside 2¹⁵ the
-// next one does.
+// Gives each byte of a word, less `origin`.
 fn from_bytes(bytes: u32, origin: f32) -> vec4f {
-    const ANCHORS = vec4f(0x1p23, 0x1p15, 0x1p23, 0x1p15);
-    let fields = vec2u(bytes, bytes >> 16).xxyy & vec4u(0xff, 0xff00, 0xff, 0xff00);
     // A compiler that knew the subtrahend could fold it into the product that follows.
-    return bitcast<vec4f>(fields | bitcast<vec4u>(ANCHORS)) - rounded(ANCHORS + origin);
+    return vec4f(unpack4xU8(bytes)) - rounded(vec4f(origin));
 }
 
 fn from_halves(words: vec4u) -> vec4f {
