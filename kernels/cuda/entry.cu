@@ -72,10 +72,20 @@ KV_KERNEL(kvrope_merge_attention, AttentionArgs, ATTENTION_THREADS, 1024) {
 #include "attention/portable.h"
 using namespace kvrope;
 
+// The grid's threads ask for one sector each.
+KV_INLINE void prefetch_start(u64 address, u64 bytes) {
+    const u64 offset = (u64(blockIdx.x) * blockDim.x + threadIdx.x) * 32;
+    if (address != 0 && offset < bytes) prefetch(address + offset);
+}
+
 // A merge follows wherever there are shares. It reads the lengths before it waits, so it may start
 // only when they are ready.
 KV_INLINE void begin_attention(u32 releases_early, const AttentionArgs& args) {
-    if (threadIdx.x == 0 && args.lengths.address != 0) prefetch(args.lengths.address);
+    // The first tile waits for these, and a layer's weights have pushed them out of the cache.
+    prefetch_start(args.lengths.address, (args.batches - 1) * args.lengths.batch + 1);
+    prefetch_start(args.indices.address, divide(args.entries, args.page_size) * args.indices.token);
+    prefetch_start(args.mask.address,
+                   (args.tokens - 1) * args.mask.token + args.entries * args.mask.element);
     Thread{}.await_inputs();
     if (releases_early || args.shares != 0) release_next_kernel();
 }
