@@ -173,7 +173,7 @@ fn the_header_agrees_with_the_host() {
     facts.extend(named![TRANSPOSE_TILE, ABSENT]);
     facts.extend(named![UNROTATED, ADJACENT, OWN, SHUFFLED, SHARED]);
     facts.extend(named![DIVIDES, POWERS_OF_TWO, BY_WAY_OF_F16, BY_WAY_OF_BF16]);
-    facts.extend(named![CENTRES, NORMS_LATE, OFFSETS_WEIGHT, BOOSTS]);
+    facts.extend(named![CENTRES, NORMS_LATE, OFFSETS_WEIGHT, SCALES_BY_POSITION]);
     facts.extend(
         [
             ("TILE", args::TILE),
