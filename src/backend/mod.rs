@@ -104,6 +104,16 @@ pub(crate) trait Engine: Shared + Any {
         Ok(())
     }
 
+    /// Moves the fence of this number behind the work that `stream` has now. Says whether it could.
+    fn place_fence(&self, _fence: usize, _stream: StreamId) -> bool {
+        false
+    }
+
+    /// Whether all the work before a placed fence is known to be done.
+    fn has_passed(&self, _fence: usize) -> bool {
+        false
+    }
+
     /// The range is inside `buffer` and not empty, and may start and end at any byte.
     fn write(&self, buffer: &Buffer<'_>, offset: u64, bytes: &[u8]) -> Result<()>;
 

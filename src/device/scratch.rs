@@ -12,6 +12,10 @@ use crate::format::DType;
 use crate::op::{Call, Op, Role, STAGING_BYTES};
 use crate::tensor::{Buffer, Layout, Storage, Tensor};
 
+/// So many areas stay with their streams. Streams can come and go without end, so a call that uses a
+/// later area places a fence behind itself, after which any stream may take that area.
+const KEPT_AREAS: usize = 16;
+
 /// Areas live as long as their device, since work on a lent stream can be in flight at any time.
 #[derive(Default)]
 pub(super) struct Scratch(Mutex<Vec<Area>>);
@@ -24,12 +28,16 @@ struct Area {
     /// A graph that was captured with the area holds a clone of this.
     graphs: Arc<()>,
     is_borrowed: bool,
+    /// Whether the fence of its number lies behind its last use.
+    is_fenced: bool,
 }
 
 impl Area {
-    fn is_spare(&self) -> bool {
-        let has_ended =
-            |owner: Timeline| owner.capture.is_some() && Arc::strong_count(&self.graphs) == 1;
+    fn is_spare(&self, has_passed_fence: impl FnOnce() -> bool) -> bool {
+        let has_ended = |owner: Timeline| match owner.capture {
+            Some(_) => Arc::strong_count(&self.graphs) == 1,
+            None => self.is_fenced && has_passed_fence(),
+        };
         !self.is_borrowed && self.owner.is_none_or(has_ended)
     }
 }
@@ -49,7 +57,12 @@ pub(super) struct Borrowed {
 
 impl Drop for Borrowed {
     fn drop(&mut self) {
-        self.tensor.buffer().device().0.scratch.areas()[self.id].is_borrowed = false;
+        let (device, id) = (self.tensor.buffer().device(), self.id);
+        let area = &mut device.0.scratch.areas()[id];
+        let needs_fence = |owner: &Timeline| id >= KEPT_AREAS && owner.capture.is_none();
+        let place = |owner: Timeline| device.engine().place_fence(id, owner.stream);
+        area.is_fenced = area.owner.filter(needs_fence).is_some_and(place);
+        area.is_borrowed = false;
     }
 }
 
@@ -116,7 +129,8 @@ impl Device {
     }
 
     fn claim_area(&self, areas: &mut Vec<Area>, timeline: Timeline, len: u64) -> Result<usize> {
-        let spare = areas.iter().position(|area| area.len >= len && area.is_spare());
+        let is_spare = |id: usize| areas[id].is_spare(|| self.engine().has_passed(id));
+        let spare = (0..areas.len()).find(|&id| areas[id].len >= len && is_spare(id));
         if spare.is_none() {
             areas.push(self.new_area(len)?);
         }
@@ -133,7 +147,8 @@ impl Device {
         let len = len.next_power_of_two().min(self.info().largest_buffer).max(len);
         self.check_buffer_size(len)?;
         let (address, storage) = self.engine().allocate_scratch(len)?;
-        Ok(Area { address, len, storage, owner: None, graphs: Arc::default(), is_borrowed: false })
+        let (graphs, is_borrowed, is_fenced) = (Arc::default(), false, false);
+        Ok(Area { address, len, storage, owner: None, graphs, is_borrowed, is_fenced })
     }
 }
 

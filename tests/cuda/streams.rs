@@ -4,7 +4,7 @@ use std::ptr::null_mut;
 use std::time::Duration;
 
 use kvrope::cudarc019::cudarc::driver::{CudaContext, sys};
-use kvrope::{Backend, DType, Device, Error, cuda};
+use kvrope::{Attend, Backend, DType, Device, Error, cuda};
 
 use crate::{Decoder, Outcome, assert_decoded, capture_lock, new_stream};
 
@@ -115,6 +115,44 @@ fn opening_leaves_the_threads_context_and_a_blocking_streams_capture_alone() -> 
         sys::cuGraphDestroy(graph).result()?;
         sys::cuStreamDestroy_v2(stream).result()?;
         assert!(has_no_context);
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn attention_on_many_streams_and_in_graphs_shares_no_scratch() -> Outcome {
+    const ENTRIES: u64 = 1 << 16;
+    let device = Device::open(Backend::Cuda)?;
+    let values = Vec::from_iter((0..ENTRIES * 64).map(|n| (n as f32).sin()));
+    let cache = device.tensor(&values, &[1, ENTRIES, 1, 64])?;
+    let mut requests = Vec::new();
+    for number in 0..40 {
+        let q = device.tensor(&values[number..][..64], &[1, 1, 64])?;
+        let out = device.zeros(DType::F32, &[1, 1, 64])?;
+        device.run(&Attend::new(&q, &cache, &cache, &out))?;
+        let expected = out.to_vec::<f32>()?;
+        out.write(&[0.0_f32; 64])?;
+        requests.push((new_stream(), q, out, expected));
+    }
+    let mut graphs = Vec::new();
+    for (number, (theirs, q, out, _)) in requests.iter().enumerate().cycle().take(120) {
+        // SAFETY: each stream is waited for before it or an operand is dropped.
+        let stream = unsafe { cuda::borrow_stream(&device, theirs.cu_stream().cast()) }?;
+        let _lock = capture_lock();
+        let is_captured = number % 4 == 0;
+        if is_captured {
+            theirs.begin_capture(THIS_THREAD)?;
+        }
+        stream.run(&Attend::new(q, &cache, &cache, out))?;
+        if is_captured {
+            graphs.push(theirs.end_capture(FLAGS)?.unwrap());
+            graphs.last().unwrap().launch()?;
+        }
+    }
+    for (theirs, _, out, expected) in &requests {
+        theirs.synchronize()?;
+        assert_eq!(&out.to_vec::<f32>()?, expected);
     }
     Ok(())
 }

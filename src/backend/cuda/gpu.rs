@@ -11,6 +11,7 @@ use cudarc::driver::sys::{self, CUdevice_attribute, CUfunction, CUmodule, CUresu
 use super::capture::Captures;
 use super::context::Context;
 use super::fault::FaultWord;
+use super::fences::Fences;
 use super::launch::{Grid, Launcher};
 use super::nvrtc::Nvrtc;
 use super::probe::Card;
@@ -52,6 +53,7 @@ pub(super) struct Gpu {
     pub launcher: Launcher,
     captures: Captures,
     fault: FaultWord,
+    fences: Fences,
     target: Target,
     /// Whether memory can be allocated and freed in stream order.
     pooled: bool,
@@ -115,6 +117,7 @@ impl Gpu {
                 && handle != PER_THREAD,
             cache: KernelCache::from_environment(),
             modules: Mutex::default(),
+            fences: Fences::default(),
             owner,
             // Nothing can fail between this and the struct that frees it.
             fault: FaultWord::new(&context, &captures)?,
@@ -233,6 +236,17 @@ impl Driver for Gpu {
         unsafe { self.captures.give(self.handle(stream), token) }
     }
 
+    fn place_fence(&self, fence: usize, stream: StreamId) -> bool {
+        let Ok(_current) = self.context.enter() else { return false };
+        // SAFETY: the context is current, and the stream is alive as in `timeline`.
+        self.captures.relaxed(|| unsafe { self.fences.place(fence, self.handle(stream)) }).is_ok()
+    }
+
+    fn has_passed(&self, fence: usize) -> bool {
+        let Ok(_current) = self.context.enter() else { return false };
+        self.captures.relaxed(|| self.fences.has_passed(fence))
+    }
+
     fn free(&self, address: u64) {
         let Ok(_current) = self.context.enter() else { return };
         // SAFETY: `allocate` gave the address, and the free comes after all work that uses it.
@@ -327,6 +341,7 @@ impl Drop for Gpu {
                 sys::cuModuleUnload(module);
             }
             self.fault.free(&self.captures);
+            self.fences.clear();
             if matches!(self.owner, Owner::This) {
                 sys::cuStreamDestroy_v2(self.stream);
             }

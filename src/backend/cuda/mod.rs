@@ -5,6 +5,7 @@ mod capture;
 mod context;
 pub mod cudarc019;
 mod fault;
+mod fences;
 mod gpu;
 mod graph;
 mod launch;

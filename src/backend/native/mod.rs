@@ -60,6 +60,16 @@ pub(crate) trait Driver: Send + Sync + 'static {
         Ok(())
     }
 
+    /// As [`Engine::place_fence`].
+    fn place_fence(&self, _fence: usize, _stream: StreamId) -> bool {
+        false
+    }
+
+    /// As [`Engine::has_passed`].
+    fn has_passed(&self, _fence: usize) -> bool {
+        false
+    }
+
     /// Frees what [`allocate`](Self::allocate) gave, after the work in flight.
     fn free(&self, address: u64);
 
@@ -164,6 +174,14 @@ impl<D: Driver> Engine for Native<D> {
 
     fn give_to_graph(&self, stream: StreamId, token: Arc<()>) -> Result<()> {
         self.driver.give_to_graph(stream, token)
+    }
+
+    fn place_fence(&self, fence: usize, stream: StreamId) -> bool {
+        self.driver.place_fence(fence, stream)
+    }
+
+    fn has_passed(&self, fence: usize) -> bool {
+        self.driver.has_passed(fence)
     }
 
     fn write(&self, buffer: &Buffer<'_>, offset: u64, bytes: &[u8]) -> Result<()> {

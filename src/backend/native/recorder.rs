@@ -1,6 +1,6 @@
 //! A driver with no device behind it, which notes what it is asked to do.
 
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use pollster::block_on;
@@ -27,6 +27,8 @@ pub(crate) struct Recorder {
     next_address: Mutex<u64>,
     events: Mutex<Vec<Event>>,
     row_fault: AtomicU32,
+    /// Whether its fences are still to be passed.
+    pub is_busy: AtomicBool,
 }
 
 impl Recorder {
@@ -36,7 +38,8 @@ impl Recorder {
             DeviceInfo { backend: Backend::Cuda, ..crate::Device::reference().info().clone() };
         let events = Mutex::new(Vec::with_capacity(1024));
         let (next_address, row_fault) = (Mutex::new(256), AtomicU32::new(0));
-        let device = Device::new(Native::open(Self { info, next_address, events, row_fault }));
+        let recorder = Self { info, next_address, events, row_fault, is_busy: false.into() };
+        let device = Device::new(Native::open(recorder));
         let recorder = Arc::clone(&device.engine_as::<Native<Self>>(Backend::Cuda).unwrap().driver);
         (device, recorder)
     }
@@ -113,6 +116,14 @@ impl Driver for Recorder {
 
     fn synchronize(&self, _: StreamId) -> Result<()> {
         self.note(Event::Wait)
+    }
+
+    fn place_fence(&self, _: usize, _: StreamId) -> bool {
+        true
+    }
+
+    fn has_passed(&self, _: usize) -> bool {
+        !self.is_busy.load(Relaxed)
     }
 
     fn load(&self, _: &Kernel) -> Result<()> {

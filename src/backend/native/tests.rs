@@ -9,7 +9,8 @@ use crate::backend::StreamId;
 use crate::conformance::Launch::{Bound, Direct};
 use crate::plan::native::Kernel;
 use crate::{
-    AppendKv, Cpy, DType, Device, Fallback, MoveKv, Result, Rope, RopeMode, Stages, Stream, Tensor,
+    AppendKv, Attend, Cpy, DType, Device, Fallback, MoveKv, Result, Rope, RopeMode, Stages, Stream,
+    Tensor,
 };
 
 #[test]
@@ -188,5 +189,24 @@ fn a_general_kernel_comes_with_its_reason() -> Result<()> {
     assert_eq!(fallback(&spaced)?, Some(Fallback::Strided { operand: "src" }));
     let odd = wide.reshape(&[4, 128])?.narrow(1, 1, 7)?;
     assert_eq!(fallback(&odd)?, Some(Fallback::Misaligned { operand: "src", alignment: 4 }));
+    Ok(())
+}
+
+#[test]
+fn streams_that_come_and_go_reuse_scratch_once_their_work_is_done() -> Result<()> {
+    let (device, recorder) = Recorder::open();
+    let (q, out) = (device.zeros(DType::F32, &[1, 1, 64])?, device.zeros(DType::F32, &[1, 1, 64])?);
+    let cache = device.zeros(DType::F16, &[1, 4096, 1, 64])?;
+    let allocations = |streams: std::ops::Range<usize>| -> Result<usize> {
+        recorder.events().clear();
+        for stream in streams.map(|handle| Stream::new(&device, StreamId::Lent(handle))) {
+            stream.run(&Attend::new(&q, &cache, &cache, &out))?;
+        }
+        Ok(recorder.events().iter().filter(|event| **event == Event::Memory).count())
+    };
+    assert!(allocations(0..100)? < 20);
+    assert_eq!(allocations(100..200)?, 0);
+    recorder.is_busy.store(true, Relaxed);
+    assert_eq!(allocations(200..210)?, 10);
     Ok(())
 }

@@ -91,15 +91,12 @@ pub fn expanded(kernel: &Kernel) -> String {
         (format!("/* {kernel:#?} */\n{}", definitions(kernel)), &mut HEADERS.to_vec());
     // The entry point includes every family, each under a condition, and only one of them holds.
     append("primitives.cuh", true, pending, &mut out);
-    if matches!(kernel, Kernel::Strided(_)) {
-        // There the heads family brings this in first, which decides the order of the symbols.
-        append("launch.h", true, pending, &mut out);
-    }
     let family = format!("families/{}.h", kernel.family());
     let files: &[_] = match kernel {
         Kernel::PortableAttention(_) => &["attention/portable.h"],
         Kernel::TensorAttention(_) => &["attention/portable.h", "attention/tensor_cores.cuh"],
         Kernel::MergeAttention(_) => &["attention/merge.h"],
+        Kernel::Heads(_) | Kernel::Strided(_) => &["families/heads.h", "families/strided.h"],
         _ => &[&family],
     };
     files.iter().for_each(|file| append(file, true, pending, &mut out));
