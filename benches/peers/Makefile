@@ -1,5 +1,5 @@
 # Builds all that compare/ times into build/, the peers from their published packages.
-# docs/peers.md lists the tools that it needs, among which is no GPU.
+# docs/benchmarking.md lists the tools that it needs, among which is no GPU.
 
 NVCC ?= nvcc
 ARCH ?= 90a

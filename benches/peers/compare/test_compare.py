@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import chart
+import page
 import tables
 from agreement import Coded, Counts, count, disagreement
 from formats import decode
@@ -63,6 +64,9 @@ class Comparison(unittest.TestCase):
             self.assertEqual(Results.load(saved), results)
             chart.draw(results, svg)
             self.assertIn("1.00  (3.00\N{MULTIPLICATION SIGN})", svg.read_text(encoding="utf-8"))
+
+    def test_the_manual_has_the_stored_figures(self) -> None:
+        self.assertEqual(page.PAGE.read_text(encoding="utf-8"), page.filled())
 
     def test_outputs_agree_within_one_step(self) -> None:
         def differs(ours: float, theirs: float) -> bool:
