@@ -279,8 +279,8 @@ kvrope_status kvrope_preset_caches(kvrope_preset preset, const kvrope_tensor* by
 
 // One layer's keys and values, with their formats. An operation takes it as `kv`.
 //
-// A format is text, as in docs/formats.md: "q8_0", "nvfp4", "i8+scale=0.125", "q4_0+hadamard=64", or
-// "q8_0/q4_0" for keys and values that differ.
+// A format is text, as in docs/formats.md: "q8_0", "nvfp4", "i8+scale=0.125", "q4_0+hadamard=64",
+// or "q8_0/q4_0" for keys and values that differ.
 typedef struct kvrope_cache kvrope_cache;
 
 typedef struct kvrope_cache_layout {
