@@ -3,6 +3,10 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+#[cfg(feature = "bench")]
+mod amd;
+#[cfg(feature = "bench")]
+mod compiler;
 mod failures;
 mod limits;
 mod sharing;
