@@ -8,10 +8,13 @@ use crate::error::{Error, Result, parse_name};
 use crate::format::{DType, Quantiser};
 use crate::tensor::{Layout, Tensor};
 
+/// The longest transform that a model gets unasked. A longer one costs more and spreads no better.
+const LONGEST_DEFAULT_HADAMARD: u32 = 128;
+
 /// How keys or values are stored: a dtype or a [`Preset`], its scale and its transform.
 ///
 /// A [`DType`] and a [`Preset`] convert into one. It is parsed from their names, to which
-/// `+scale=0.125` and `+hadamard=64` add those settings, and it prints the same way.
+/// `+scale=0.125`, `+hadamard=64` and `+plain` add those settings, and it prints the same way.
 ///
 /// ```
 /// use kvrope::{DType, Format};
@@ -32,12 +35,15 @@ pub struct Format {
     pub quantiser: Quantiser,
     /// The size of the Hadamard transform that heads get before they are stored.
     pub hadamard: Option<u32>,
+    /// Whether a model gets it as it is, with no [remedies](Self::takes_remedies).
+    pub plain: bool,
 }
 
 impl Format {
     /// A float, fp8, `i8`, `e2m1` or a block type.
     pub const fn new(dtype: DType) -> Self {
-        Self { dtype, preset: None, scale: 1.0, quantiser: Quantiser::new(), hadamard: None }
+        let quantiser = Quantiser::new();
+        Self { dtype, preset: None, scale: 1.0, quantiser, hadamard: None, plain: false }
     }
 
     /// The codes, the dynamic scales and the arithmetic of an engine's format.
@@ -67,6 +73,11 @@ impl Format {
         Self { hadamard: Some(n), ..self }
     }
 
+    /// Sets [`plain`](#structfield.plain).
+    pub const fn plain(self) -> Self {
+        Self { plain: true, ..self }
+    }
+
     /// The name of its dtype or preset.
     pub const fn name(self) -> &'static str {
         match self.preset {
@@ -75,18 +86,39 @@ impl Format {
         }
     }
 
-    /// The format that a model gets whose user has only named this one.
+    /// Whether a model's cache may change heads before it quantises them, to lose less.
     ///
-    /// It refuses `i8` and `e2m1` without a scale, whose range is too small for a model.
-    pub fn for_model(self) -> Result<Self> {
+    /// It may not if the format is [`plain`](#structfield.plain), or has a scale or an arithmetic
+    /// that was chosen for the heads as they are.
+    pub fn takes_remedies(self) -> bool {
+        let is_quantised = self.dtype.is_block() || self.dtype.takes_scale();
+        let is_chosen = self.plain || self.scale != 1.0 || !self.has_usual_quantiser();
+        is_quantised && !is_chosen && !self.preset.is_some_and(Preset::splits_keys)
+    }
+
+    /// The format that a model with heads of `head_size` gets when its user names this one.
+    ///
+    /// One that [takes remedies](Self::takes_remedies) gets a Hadamard transform, but for fp8, whose
+    /// exponents keep an outlier from its neighbours better. `i8` and `e2m1` without a scale are
+    /// refused, since their range is too small.
+    pub fn for_model(self, head_size: u64) -> Result<Self> {
+        let is_bare = self.preset.is_none() && self.scale == 1.0;
         let preset = match self.dtype {
-            _ if self.preset.is_some() || self.scale != 1.0 => return Ok(self),
-            DType::I8 => Preset::Int8PerHead,
-            DType::E2M1 => Preset::NvFp4,
-            _ => return Ok(self),
+            DType::I8 if is_bare => Preset::Int8PerHead,
+            DType::E2M1 if is_bare => Preset::NvFp4,
+            DType::F8E4M3 | DType::F8E5M2 => return Ok(self),
+            _ => {
+                let n = 1 << head_size.trailing_zeros().min(LONGEST_DEFAULT_HADAMARD.ilog2());
+                let default = (self.takes_remedies() && n > 1).then_some(n);
+                return Ok(Self { hadamard: self.hadamard.or(default), ..self });
+            }
         };
         let expected = format!("the preset {preset}, or have a scale, to keep a model's answers");
         Err(Error::DType { operand: "format", found: self.dtype, expected })
+    }
+
+    fn has_usual_quantiser(self) -> bool {
+        self.quantiser == self.preset.map_or_else(Quantiser::new, Preset::quantiser)
     }
 
     /// The dense layouts of the codes of heads of `shape`, and of a preset's scales.
@@ -113,8 +145,7 @@ impl Format {
         if codes.dtype() != self.dtype {
             return Err(Error::dtype(operand, codes.dtype(), [self.dtype]));
         }
-        let is_plain = self.quantiser == self.preset.map_or_else(Quantiser::new, Preset::quantiser);
-        let keeps_own = is_plain && codes.quantiser() != Quantiser::new();
+        let keeps_own = self.has_usual_quantiser() && codes.quantiser() != Quantiser::new();
         let quantiser = if keeps_own { codes.quantiser() } else { self.quantiser };
         let mut codes = if self.scale == 1.0 { codes } else { codes.with_scale(self.scale)? };
         if let Some(preset) = self.preset {
@@ -126,6 +157,9 @@ impl Format {
 
     /// Adds a setting such as `scale=0.5`.
     fn with_setting(self, setting: &str) -> Option<Self> {
+        if setting == "plain" {
+            return Some(self.plain());
+        }
         match setting.split_once('=')? {
             ("scale", scale) => Some(self.scale(scale.parse().ok()?)),
             ("hadamard", n) => Some(self.hadamard(n.parse().ok()?)),
@@ -152,7 +186,10 @@ impl fmt::Display for Format {
         if self.scale != 1.0 {
             write!(f, "+scale={}", self.scale)?;
         }
-        self.hadamard.map_or(Ok(()), |n| write!(f, "+hadamard={n}"))
+        if let Some(n) = self.hadamard {
+            write!(f, "+hadamard={n}")?;
+        }
+        f.write_str(if self.plain { "+plain" } else { "" })
     }
 }
 
@@ -166,7 +203,7 @@ impl FromStr for Format {
             format.with_setting(setting).ok_or_else(|| Error::UnknownName {
                 what: "setting of a format",
                 name: setting.into(),
-                known: "scale=NUMBER, hadamard=LENGTH".into(),
+                known: "scale=NUMBER, hadamard=LENGTH, plain".into(),
             })
         })
     }
@@ -185,9 +222,12 @@ pub struct Formats {
 }
 
 impl Formats {
-    /// [`Format::for_model`], for both.
-    pub fn for_model(self) -> Result<Self> {
-        Ok(Self { keys: self.keys.for_model()?, values: self.values.for_model()? })
+    /// [`Format::for_model`], for keys and values with heads of these sizes.
+    pub fn for_model(self, key_size: u64, value_size: u64) -> Result<Self> {
+        Ok(Self {
+            keys: self.keys.for_model(key_size)?,
+            values: self.values.for_model(value_size)?,
+        })
     }
 }
 

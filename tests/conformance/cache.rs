@@ -129,13 +129,26 @@ fn nbytes_counts_codes_and_scales() -> Result<()> {
 }
 
 #[test]
+fn a_model_gets_the_transform_that_helps_its_format() -> Result<()> {
+    for (named, given) in [
+        ("q4_0", "q4_0+hadamard=128/q4_0+hadamard=32"),
+        ("q8_0+hadamard=16/nvfp4", "q8_0+hadamard=16/nvfp4+hadamard=32"),
+        ("f16/fp8_per_head", "f16/fp8_per_head"),
+        ("q4_0+plain/i8+scale=0.5", "q4_0+plain/i8+scale=0.5"),
+    ] {
+        assert_eq!(named.parse::<Formats>()?.for_model(512, 96)?.to_string(), given);
+    }
+    Ok(())
+}
+
+#[test]
 fn formats_are_named_and_refused_by_name() -> Result<()> {
     for (name, _) in FORMATS {
         assert_eq!(name.parse::<Formats>()?.to_string(), name);
     }
     let device = Device::cpu();
     let refusal = |name: &str| {
-        let formats = name.parse().and_then(Formats::for_model);
+        let formats = name.parse().and_then(|formats: Formats| formats.for_model(80, 80));
         formats.and_then(|all| Cache::zeros(&device, all, [1, 1, 1, 80])).unwrap_err().to_string()
     };
     assert!(refusal("i32").contains("mxfp4"));

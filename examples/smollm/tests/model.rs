@@ -109,7 +109,7 @@ fn assert_matches_candle(backend: Backend) -> Result<()> {
     let (rounding, quantising) = (0.0..LOGIT_TOLERANCE, LOGIT_TOLERANCE..0.05);
     let candles = logits(&config, &model, &mut candle, sequence)?;
     for (dtype, expected) in [(F32, rounding), (Q8_0, quantising)] {
-        for format in [dtype.into(), config.with_hadamard(dtype.into())] {
+        for format in [Format::new(dtype).plain(), config.with_hadamard(dtype.into())] {
             let own = logits(&config, &model, &mut open(format)?, sequence)?;
             let error = difference(&own, &candles)?;
             assert!(expected.contains(&error), "{format}: the logits differ by {error}");

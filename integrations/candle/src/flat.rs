@@ -30,7 +30,7 @@ struct Room {
 
 impl KvCache {
     /// Like candle's, it takes its shape from the first call, and grows by `capacity` tokens
-    /// whenever it is full.
+    /// whenever it is full. The formats become [those for a model](Formats::for_model).
     pub fn new(rotary: &Rotary, formats: impl Into<Formats>, capacity: usize) -> Self {
         let (rotary, formats) = (rotary.clone(), formats.into());
         Self { rotary, formats, step: capacity.max(1), len: 0, room: None }
@@ -123,7 +123,8 @@ impl KvCache {
         let [batch, heads, _, key_size] = k_shape;
         let capacity = len.max(1).next_multiple_of(self.step);
         let shape = [batch, capacity, heads, key_size].map(|size| size as u64);
-        let layout = CacheLayout::new(self.formats, shape).value_size(value_size as u64);
+        let formats = self.formats.for_model(key_size as u64, value_size as u64)?;
+        let layout = CacheLayout::new(formats, shape).value_size(value_size as u64);
         let store = Store::new(&self.rotary, layout.head_major(true))?;
         let old_planes = self.room.iter().flat_map(|room| &room.store.planes);
         store.planes.iter().zip(old_planes).try_for_each(|(new, old)| new.slice_set(old, 2, 0))?;

@@ -17,8 +17,12 @@ pub struct PagedKvCache(Store);
 
 impl PagedKvCache {
     /// Allocates keys and values of `shape`, which is `[pages, page_size, heads, head size]`.
+    ///
+    /// Other kernels can read the pages, so these have the formats' own bytes, with no transform added.
     pub fn new(rotary: &Rotary, formats: impl Into<Formats>, shape: [usize; 4]) -> Result<Self> {
-        let shape = shape.map(|size| size as u64);
+        let (shape, Formats { keys, values }) = (shape.map(|size| size as u64), formats.into());
+        let formats =
+            Formats::from((keys.plain(), values.plain())).for_model(shape[3], shape[3])?;
         Store::new(rotary, CacheLayout::new(formats, shape).value_size(shape[3])).map(Self)
     }
 

@@ -18,8 +18,7 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    pub fn new(rotary: &Rotary, mut layout: CacheLayout) -> Result<Self> {
-        layout.formats = layout.formats.for_model()?;
+    pub fn new(rotary: &Rotary, layout: CacheLayout) -> Result<Self> {
         if let Some(preset) = layout.formats.keys.preset.filter(|preset| preset.splits_keys()) {
             return Err(Error::Latent(preset));
         }

@@ -106,8 +106,9 @@ fn every_cache_type_is_as_close_as_its_bits_allow() -> Result<()> {
     use CacheType::*;
     let steps = [(F16, 1e-3), (Bf16, 8e-3), (F8E4M3, 0.125), (F8E5M2, 0.25), (Q8_0, 0.012)];
     let coarse = [(Q5_0, 0.09), (Q5_1, 0.09), (Q4_0, 0.18), (Q4_1, 0.18), (Iq4Nl, 0.25)];
-    let mut formats =
-        Vec::from_iter(steps.into_iter().chain(coarse).map(|(dtype, step)| (dtype.into(), step)));
+    let mut formats = Vec::from_iter(
+        steps.into_iter().chain(coarse).map(|(dtype, step)| (Format::new(dtype).plain(), step)),
+    );
     formats
         .extend([(Format::new(Q8_0).hadamard(64), 0.03), (Format::new(F8E4M3).scale(0.01), 0.125)]);
     formats.extend([(Format::new(I8).scale(0.02), 0.011), (Format::new(E2M1).scale(0.25), 0.26)]);
@@ -118,7 +119,7 @@ fn every_cache_type_is_as_close_as_its_bits_allow() -> Result<()> {
         (Preset::MxFp4, 0.26),
         (Preset::NvFp4, 0.26),
     ];
-    formats.extend(presets.map(|(preset, step)| (preset.into(), step)));
+    formats.extend(presets.map(|(preset, step)| (Format::preset(preset).plain(), step)));
     for device in devices()? {
         let rotary = Rotary::new(&neox(), &device)?;
         for &(format, step) in &formats {
@@ -130,9 +131,27 @@ fn every_cache_type_is_as_close_as_its_bits_allow() -> Result<()> {
             );
         }
         for dtype in [DType::F16, DType::BF16] {
-            let [q, cache] = follow(&rotary, RopeMode::Neox, Q8_0.into(), dtype, &device)?;
+            let [q, cache] =
+                follow(&rotary, RopeMode::Neox, Format::new(Q8_0).plain(), dtype, &device)?;
             assert!(q <= 8e-3 && cache <= 0.02, "{dtype:?} on {device:?}: {q}, {cache}");
         }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_named_format_spreads_an_outlier_unless_it_is_plain() -> Result<()> {
+    for device in devices()? {
+        let rotary = Rotary::new(None, &device)?;
+        let [q, k, v] = projection(8, DType::F32, &device)?;
+        let offsets = Tensor::from_iter((0..HEAD).map(|i| f32::from(i == 3) * 16.0), &device)?;
+        let k = k.broadcast_add(&offsets)?;
+        let keys = |name: &str| {
+            KvCache::new(&rotary, name.parse::<Formats>()?, 8).append(&q, &k, &v).map(|qkv| qkv.1)
+        };
+        let loss = |name| (keys(name)? - &k)?.sqr()?.sum_all()?.to_scalar::<f32>();
+        assert_eq!(difference(&keys("q4_0")?, &keys("q4_0+hadamard=64")?)?, 0.0);
+        assert!(2.0 * loss("q4_0")? < loss("q4_0+plain")?);
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Python's `Format`, as the core's, and the tensors that a cache of it needs.
 
-use kvrope::{CacheLayout, Format, Formats, Layout, Quantiser};
+use kvrope::{CacheLayout, DType, Format, Formats, Layout, Quantiser};
 use pyo3::prelude::*;
 use serde::Deserialize;
 
@@ -20,6 +20,8 @@ struct Fields {
     least_peak: Option<f32>,
     least_scale: Option<f32>,
     powers_of_two: Option<bool>,
+    /// The sizes of a model's keys and values.
+    for_model: Option<[u64; 2]>,
 }
 
 #[derive(Clone, Copy)]
@@ -55,7 +57,12 @@ impl FormatSpec {
         if fields.page.is_some() && keys.preset.is_none() {
             refuse!("`page` is for a preset, and {keys} is none");
         }
-        Ok(Self { formats: (amend(keys), amend(values)).into(), page: fields.page })
+        let mut formats = Formats::from((amend(keys), amend(values)));
+        if let Some([key_size, value_size]) = fields.for_model {
+            let for_model = formats.for_model(key_size, value_size);
+            formats = for_model.or_else(|error| refuse!("{error}"))?;
+        }
+        Ok(Self { formats, page: fields.page })
     }
 }
 
@@ -64,12 +71,15 @@ pub fn check_format(spec: &str) -> PyResult<()> {
     FormatSpec::get(spec).map(drop)
 }
 
+/// Whether a model's cache balances its keys, and whether it keeps some tokens exact.
 #[pyfunction]
-pub fn check_format_for_model(spec: &str) -> PyResult<()> {
-    match FormatSpec::get(spec)?.formats.for_model() {
-        Ok(_) => Ok(()),
-        Err(error) => refuse!("{error}"),
-    }
+pub fn remedies(spec: &str) -> PyResult<(bool, bool)> {
+    let Formats { keys, values } = FormatSpec::get(spec)?.formats;
+    // Integers of 8 bits lose too little to be worth a second attention.
+    let is_coarse = |format: Format| {
+        format.takes_remedies() && ![DType::Q8_0, DType::I8].contains(&format.dtype)
+    };
+    Ok((keys.takes_remedies(), is_coarse(keys) || is_coarse(values)))
 }
 
 /// The tensors of a cache: each one's argument, dtype and last axis for one head of one slot. Where

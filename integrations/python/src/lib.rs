@@ -18,7 +18,7 @@ mod vllm;
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
-    use crate::format::{check_format, check_format_for_model, planes};
+    use crate::format::{check_format, planes, remedies};
     #[pymodule_export]
     use crate::operations::{append_kv, attend, move_kv, read_kv, rope, shift};
     #[pymodule_export]

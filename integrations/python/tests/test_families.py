@@ -5,9 +5,11 @@ import sys
 from typing import Any
 
 import pytest
+import torch
 import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
+from formulas import relative_error
 from kvrope.transformers import StaticCache, enable
 from models import assert_same, generated, small
 
@@ -34,6 +36,13 @@ def test_a_family_gives_stocks_logits(device: str, family: str) -> None:
     assert enable(model).config._attn_implementation == SAMPLE[family]
     for run, stock in zip(RUNS, expected, strict=True):
         assert_same(generated(model, **run), stock)
+    assert_exact_while_short(model, expected[0])
+
+
+def assert_exact_while_short(model: Any, stock: Any) -> None:
+    """A 4-bit cache keeps so few tokens exact, so all that differs is their balancing."""
+    found = generated(enable(model, "q4_0"), **RUNS[0], use_cache=True)
+    assert relative_error(torch.stack(found.logits), torch.stack(stock.logits)) < 2e-3
 
 
 @pytest.mark.skipif(not os.environ.get("KVROPE_WHOLE"), reason="takes minutes; set KVROPE_WHOLE")
@@ -59,4 +68,8 @@ def test_no_family_is_wrong_and_nearly_all_plain_ones_work() -> None:
             continue
         for run, stock in zip(RUNS, expected, strict=True):
             assert_same(generated(model, **run, use_cache=True), stock)
+        try:
+            assert_exact_while_short(model, expected[0])
+        except ValueError as error:
+            assert "doesn't fit its heads" in str(error)
     assert len(plain) > 80 and len(plain & refused) < len(plain) / 20, plain & refused

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.testing import assert_close
 
 from formulas import relative_error
-from kvrope.transformers import StaticCache, _layer, enable
+from kvrope.transformers import StaticCache, _balance, _cache, _exact, _layer, enable
 from models import GREEDY, assert_same, generated, small, tokens
 
 
@@ -25,8 +25,14 @@ def stock(device: str) -> Any:
     return small("qwen2", device).requires_grad_(False)
 
 
-@pytest.fixture
-def model(stock: Any) -> Any:
+@pytest.fixture(params=["as it is", "with remedies"])
+def model(stock: Any, request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Any:
+    """The remedies must change nothing in a cache of floats, which is otherwise spared them."""
+    if request.param == "with remedies":
+        monkeypatch.setattr(_cache, "remedies", lambda spec: (True, True))
+        monkeypatch.setattr(_balance, "SPANS", (10, 30, 200))
+        for name, size in ("FIRST", 2), ("LATEST", 3), ("SIZE", 5):
+            monkeypatch.setattr(_exact, name, size)
     return enable(copy.deepcopy(stock))
 
 
@@ -76,7 +82,8 @@ def test_further_turns_from_a_copy(stock: Any, model: Any) -> None:
     assert_same(chat(model), chat(stock))
 
 
-def test_memory_follows_the_tokens_held(model: Any) -> None:
+def test_memory_follows_the_tokens_held(stock: Any) -> None:
+    model = enable(stock)
     generated(model, 400)
     stop = [lambda ids, scores, **_: torch.full_like(ids[:, 0], ids.shape[1] >= 12).bool()]
     cache = generated(model, max_new_tokens=4096, stopping_criteria=stop).past_key_values
@@ -90,14 +97,15 @@ def test_memory_follows_the_tokens_held(model: Any) -> None:
     [
         ("bf16", None, 16, 0.02),
         ("q8_0", None, 8.5, 0.03),
-        ("q8_0/q4_0", 32, 6.5, 0.2),
-        ("fp8_per_head", None, 9, 0.1),
-        ("mxfp4", None, 4.25, 0.4),
+        ("q8_0/q4_0+plain", 32, 6.5, 0.2),
+        ("fp8_per_head+plain", None, 9, 0.1),
+        ("mxfp4+plain", None, 4.25, 0.4),
     ],
 )
 def test_a_quantised_cache(
-    model: Any, format: str, hadamard: int | None, bits: float, bound: float
+    stock: Any, format: str, hadamard: int | None, bits: float, bound: float
 ) -> None:
+    model = enable(stock)
     ids = tokens(model, 2, 12)
     cache = StaticCache(model, format, batch_size=2, max_cache_len=12, hadamard=hadamard)
     first = feed(model, cache, ids[:, :8], 8)
@@ -166,6 +174,7 @@ def test_a_fixed_cache_in_graphs_of_the_callers(model: Any, backend: str) -> Non
     assert cache.get_seq_length() == 11
 
 
+@pytest.mark.parametrize("model", ["with remedies"], indirect=True)
 def test_a_compiled_model_grows_its_cache_between_graphs(model: Any) -> None:
     torch.compiler.reset()
     ids, compiled = tokens(model, 1, 12), torch.compile(model, backend="eager")
@@ -173,8 +182,8 @@ def test_a_compiled_model_grows_its_cache_between_graphs(model: Any) -> None:
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_a_step_in_a_cuda_graph_of_the_callers() -> None:
-    model = enable(small("qwen2", "cuda").requires_grad_(False))
+@pytest.mark.parametrize("device", ["cuda"])
+def test_a_step_in_a_cuda_graph_of_the_callers(model: Any) -> None:
     ids, cache = tokens(model, 2, 12), StaticCache(model, max_cache_len=12)
     feed(model, cache, ids[:, :8], 7)
     token, expected = ids[:, 8:9].clone(), model(ids).logits

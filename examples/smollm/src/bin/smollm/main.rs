@@ -28,7 +28,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Prints a text's perplexity under each cache type, with and without Hadamard
+    /// Prints a text's perplexity under each cache type, plain and as a model gets it
     Perplexity(perplexity::Options),
     /// Checks and times kvrope against candle's own cache and attention, with random weights
     Bench(bench::Options),
@@ -42,7 +42,7 @@ struct FormatOptions {
     /// The constant that multiplies fp8, i8 or e2m1 codes
     #[arg(long)]
     scale: Option<f32>,
-    /// Mix each head of K and V before it is stored, which helps a quantised cache
+    /// Mix each head of K and V before it is stored, even where that isn't the type's default
     #[arg(long)]
     hadamard: bool,
 }

@@ -44,16 +44,15 @@ pub fn run(Setup { files, config, devices }: &Setup, options: &Options) -> Resul
 
     println!("{} tokens\n", text.len());
     println!(
-        "| Cache | Bits a value | Perplexity | with Hadamard | KL divergence | with Hadamard |"
+        "| Cache | Bits a value | Perplexity, plain | default | KL divergence, plain | default |"
     );
     println!("|---|--:|--:|--:|--:|--:|");
     for format in options.cache_type.clone().unwrap_or_else(|| largest_first(config)) {
         let format = format.scale(options.scale.unwrap_or(format.scale));
         let bits = config.bits(format)?;
-        let ((plain, plain_kl), (mixed, mixed_kl)) =
-            (score(format)?, score(config.with_hadamard(format))?);
+        let ((plain, plain_kl), (default, default_kl)) = (score(format.plain())?, score(format)?);
         println!(
-            "| `{format}` | {bits} | {plain:.2} | {mixed:.2} | {plain_kl:.4} | {mixed_kl:.4} |"
+            "| `{format}` | {bits} | {plain:.2} | {default:.2} | {plain_kl:.4} | {default_kl:.4} |"
         );
     }
     Ok(())

@@ -4,47 +4,72 @@ It reads a `StaticCache` where it lies in short steps. Long steps, and keys from
 to the attention that it stands in for. The masks are always that one's.
 """
 
-import sys
 from collections.abc import Callable
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
-from transformers import AttentionInterface, AttentionMaskInterface
-from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS
-from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from kvrope.transformers._layer import SHORT_STEP, Layer
+from kvrope.transformers._stock import register
 
-# Each of kvrope's names, with transformers' own. A trial also compares the two.
-STOCK_NAMES = {
-    f"kvrope_{stock}{trial}": stock for stock in ("sdpa", "eager") for trial in ("", "_trial")
-}
 # Any other tensor among the arguments may change the scores in a way that only the model knows.
 _UNDERSTOOD = ("s_aux", "position_ids", "cache_position")
 
-Masks = dict[tuple[int, int | None], tuple[Tensor, Tensor]]
+# What a step has worked out from each mask, with the mask, whose `id` is in the key.
+Memo = dict[tuple[Any, ...], tuple[Tensor, Any]]
 
 
 class Stored:
-    """What `update` gives in place of keys and values.
+    """A step's `[B, H, T, D]` that a layer has stored. `update` gives it for keys and values.
 
     It is no tensor, so a model that computes with it fails, and can't get a wrong result.
     """
 
-    def __init__(self, layer: Layer, tokens: int, masks: Masks) -> None:
-        self.layer, self.tokens, self.masks = layer, tokens, masks
+    def __init__(self, layer: Layer, keys: Tensor, values: Tensor, memo: Memo) -> None:
+        self.layer, self.tokens, self.memo = layer, keys.shape[2], memo
+        self.given = keys, values
+        self.unplaced: tuple[Tensor, Tensor] | None = layer.append(keys, values)
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """Layers that share another's keys ask for them on their own device."""
         return self
 
-    def decoded(self, mask: Any) -> tuple[Tensor, Tensor, Any]:
+    def once_a_step(self, work: Callable[[Any], Any], mask: Any) -> Any:
+        """An eager step does `work` once for all layers that are alike."""
+        if is_compiling() or self.tokens > SHORT_STEP:
+            return work(mask)
         layer = self.layer
-        if is_compiling() or layer.is_capturing:
-            return *layer.read(self.tokens, layer.mask_length(self.tokens)), mask
-        keys, values = layer.read_written(self.tokens)
+        key = (work.__name__, id(mask), layer.window, layer.host_length, layer.device)
+        if key not in self.memo:
+            self.memo[key] = mask, work(mask)
+        return self.memo[key][1]
+
+    def keep_exact(self, mask: Any) -> None:
+        """This waits for the mask, since only that tells a sequence's first tokens from padding."""
+        exact = self.layer.exact
+
+        def place(mask: Any) -> tuple[Tensor, Tensor]:
+            assert exact is not None
+            layer, starts = self.layer, 0
+            before = layer.length - self.tokens
+            if isinstance(mask, Tensor) and mask.ndim == 4:
+                first_seen = _added(mask[:, 0, -1]).isfinite().byte().argmax(-1, keepdim=True)
+                starts = layer.first_visible(before) + first_seen.to(layer.device)
+            return exact.place(layer.positions(before, self.tokens), starts)
+
+        if exact is not None and self.unplaced is not None:
+            exact.write(*self.unplaced, *self.once_a_step(place, mask))
+        self.unplaced = None
+
+    def decoded(self, mask: Any, *, is_padded: bool = False) -> tuple[Tensor, Tensor, Any]:
+        """Keys, values and their mask. They end at the latest token, unless they are padded."""
+        self.keep_exact(mask)
+        layer = self.layer
+        if is_padded or is_compiling() or layer.is_capturing:
+            return *layer.read(self.tokens, layer.mask_length(self.tokens), self.given), mask
+        keys, values = layer.read_written(self.tokens, self.given)
         return keys, values, None if mask is None else mask[..., : keys.shape[2]]
 
     def can_attend(self, query: Tensor, mask: Any, options: dict[str, Any]) -> bool:
@@ -56,85 +81,85 @@ class Stored:
         return isinstance(mask, Tensor) and mask.ndim == 4 and not options.get("output_attentions")
 
     def attend(self, query: Tensor, mask: Tensor, options: dict[str, Any]) -> Tensor:
-        layer = self.layer
+        self.keep_exact(mask)
+        layer, q = self.layer, query.transpose(1, 2)
+        out = q.new_empty((*q.shape[:-1], layer.value_size))
+        if layer.balance is not None:
+            q = layer.balance.queries(q)
+        mask, exact_mask, lengths = self.once_a_step(self.entries, mask)
+        scores = {"scale": options.get("scaling"), "soft_cap": options.get("softcap")}
+        entries = {"mask": mask, "lengths": lengths, "sinks": options.get("s_aux")}
+        if layer.exact is None:
+            return layer.store.attend(q, out, **entries, **scores)
+        lse, exact_lse = (q.new_empty(q.shape[:-1], dtype=torch.float32) for _ in range(2))
+        exact_out = torch.empty_like(out)
+        layer.store.attend(q, out, lse=lse, **entries, **scores)
+        layer.exact.store.attend(q, exact_out, lse=exact_lse, mask=exact_mask, **scores)
+        # A query that sees nothing has no share in either.
+        exact_share = (exact_lse - lse).sigmoid().nan_to_num()
+        return out.lerp(exact_out, exact_share.unsqueeze(-1).to(out.dtype))
+
+    def entries(self, mask: Tensor) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        """The masks of the layer's slots and of its exact tokens, and the lengths."""
+        layer, mask = self.layer, _added(mask)
         # Lengths spare the reading of unused slots, but would make several tokens causal.
-        has_lengths = query.shape[2] == 1 and not layer.is_sliding
-        return layer.store.attend(
-            query.transpose(1, 2),
-            mask=self.mask_by_slots(mask),
-            lengths=layer.length.expand(layer.batch_size) if has_lengths else None,
-            sinks=options.get("s_aux"),
-            scale=options.get("scaling"),
-            soft_cap=options.get("softcap"),
-        )
-
-    def mask_by_slots(self, mask: Tensor) -> Tensor:
-        """The mask as `attend` takes it, which an eager step works out once for all its layers."""
-        if is_compiling():
-            return self.converted(mask)
-        key = (id(mask), self.layer.window)
-        if key not in self.masks:
-            self.masks[key] = mask, self.converted(mask)
-        return self.masks[key][1]
-
-    def converted(self, mask: Tensor) -> Tensor:
-        layer = self.layer
-        if mask.dtype == torch.bool:
-            mask = torch.where(mask, 0.0, -torch.inf)
-        else:
-            mask = mask.masked_fill(mask == torch.finfo(mask.dtype).min, -torch.inf)
+        has_lengths = mask.shape[2] == 1 and not layer.is_sliding
+        lengths = layer.length.expand(layer.batch_size) if has_lengths else None
         if mask.shape[-1] != layer.capacity:
             mask = torch.constant_pad_nd(mask, (0, layer.capacity - mask.shape[-1]), -torch.inf)
         if layer.is_sliding:
             first = layer.first_visible(layer.length - self.tokens)
             mask = mask.index_select(-1, layer.positions(-first, layer.capacity) % layer.capacity)
-        return mask.transpose(1, 2)
+        if layer.exact is None:
+            return mask.transpose(1, 2), None, lengths
+        return *layer.exact.split(mask.transpose(1, 2), layer.length), lengths
 
 
-def _stock_attention(name: str, module: Any) -> Any:
-    if name == "eager":
-        return sys.modules[type(module).__module__].eager_attention_forward
-    return ALL_ATTENTION_FUNCTIONS[name]
+def _added(mask: Tensor) -> Tensor:
+    """A mask as what is added to the scores, where only `-inf` hides."""
+    if mask.dtype == torch.bool:
+        return torch.where(mask, 0.0, -torch.inf)
+    return mask.masked_fill(mask == torch.finfo(mask.dtype).min, -torch.inf)
 
 
-def _attention(stock_name: str, is_trial: bool) -> Callable[..., Any]:
-    def attention(
-        module: Any, query: Tensor, key: Any, value: Any, attention_mask: Any, **options: Any
-    ) -> Any:
-        if isinstance(key, Stored):
-            if key.can_attend(query, attention_mask, options):
-                if not is_trial:
-                    return key.attend(query, attention_mask, options), None
-                compare(module, query.float(), key, attention_mask, options)
-            key, value, attention_mask = key.decoded(attention_mask)
-        stock = _stock_attention(stock_name, module)
-        return stock(module, query, key, value, attention_mask, **options)
-
-    def compare(
-        module: Any, query: Tensor, stored: Stored, mask: Tensor, options: dict[str, Any]
-    ) -> None:
-        """Compares the last token, which is no padding, in f32, where rounding hides nothing."""
-        found = stored.attend(query, mask, options)[:, -1]
-        keys, values, mask = stored.decoded(mask)
-        stock = _stock_attention(stock_name, module)
-        expected = stock(module, query, keys.float(), values.float(), mask, **options)[0][:, -1]
-        if not (found - expected).norm() <= 5e-3 * expected.norm():
-            raise ValueError(f"{type(module).__name__} computes another attention")
-
-    return attention
+def _attention(
+    stock: Any,
+    module: Any,
+    query: Tensor,
+    key: Any,
+    value: Any,
+    attention_mask: Any,
+    **options: Any,
+) -> Any:
+    if isinstance(key, Stored):
+        if key.can_attend(query, attention_mask, options):
+            return key.attend(query, attention_mask, options), None
+        key, value, attention_mask = key.decoded(attention_mask)
+    return stock(module, query, key, value, attention_mask, **options)
 
 
-def _mask(stock_name: str) -> Callable[..., Any]:
-    def mask(**arguments: Any) -> Any:
-        # Layers that share keys skip the first queries unless the attention is named "sdpa".
-        # Without a mask, PyTorch would align the rest with the first keys.
-        if getattr(arguments.get("config"), "num_kv_shared_layers", 0):
-            arguments["allow_is_causal_skip"] = False
-        return ALL_MASK_ATTENTION_FUNCTIONS[stock_name](**arguments)
+def _compared(
+    stock: Any,
+    module: Any,
+    query: Tensor,
+    key: Any,
+    value: Any,
+    attention_mask: Any,
+    **options: Any,
+) -> Any:
+    """Stock's attention, which kvrope's must equal in f32, where rounding hides nothing."""
+    if isinstance(stored := key, Stored):
+        key, value, mask = stored.decoded(attention_mask)
+        if stored.can_attend(query, attention_mask, options):
+            # The last token is no padding.
+            found = stored.attend(query.float(), attention_mask, options)[:, -1]
+            heads = (each.float() for each in (query, key, value))
+            expected = stock(module, *heads, mask, **options)[0][:, -1]
+            if not (found - expected).norm() <= 5e-3 * expected.norm():
+                raise ValueError(f"{type(module).__name__} computes another attention")
+        attention_mask = mask
+    return stock(module, query, key, value, attention_mask, **options)
 
-    return mask
 
-
-for _name, _stock in STOCK_NAMES.items():
-    AttentionInterface.register(_name, _attention(_stock, _name.endswith("_trial")))
-    AttentionMaskInterface.register(_name, _mask(_stock))
+register("kvrope_{}", _attention)
+register("kvrope_{}_trial", _compared)

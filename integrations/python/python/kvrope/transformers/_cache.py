@@ -8,10 +8,12 @@ from torch.compiler import is_compiling
 from transformers import cache_utils
 
 import kvrope
-from kvrope._native import check_format_for_model
-from kvrope._settings import spec_of
-from kvrope.transformers._attention import STOCK_NAMES, Masks, Stored
+from kvrope._native import remedies
+from kvrope._settings import amended, spec_of
+from kvrope.transformers._attention import Memo, Stored
+from kvrope.transformers._balance import balances_of
 from kvrope.transformers._layer import Layer, Settings
+from kvrope.transformers._stock import STOCK_NAMES
 
 FormatName = kvrope.Format | str | None
 
@@ -21,12 +23,11 @@ class StaticCache(cache_utils.Cache):
 
     Args:
         model: Gives the kinds of layers. Memory is taken at the first call.
-        format: Such as `q8_0`, `mxfp4`, or `q8_0/q4_0` for keys and values. By default it is the
-            model's dtype.
+        format: As in `enable`.
         batch_size: The number of sequences, counting each beam. By default it is the first call's.
         max_cache_len: A fixed number of positions, which a CUDA graph or `fullgraph=True` of your
             own needs. Without it the cache grows. A sliding layer keeps about its window.
-        hadamard: Mixes runs of this many elements before they are quantised.
+        hadamard: As in `enable`.
     """
 
     layers: list[Any]
@@ -42,22 +43,29 @@ class StaticCache(cache_utils.Cache):
     ) -> None:
         if any(size is not None and size < 1 for size in (batch_size, max_cache_len)):
             raise ValueError("`batch_size` and `max_cache_len` must be positive")
-        if format is not None:
-            check_format_for_model(spec_of(format))
+        spec = spec_of(format)
+        if spec is not None:
+            # This refuses a format that suits no model. Each layer gives its own sizes later.
+            spec = amended(
+                spec, {"for_model": (1, 1)} | ({"hadamard": hadamard} if hadamard else {})
+            )
+        is_balanced, keeps_exact = remedies(spec or "f32")
         super().__init__(layers=[])
-        self.settings = Settings(spec_of(format), hadamard, batch_size, max_cache_len)
+        self.settings = Settings(spec, batch_size, max_cache_len, keeps_exact)
+        self.balances = balances_of(model) if is_balanced else {}
         self.config = model.config.get_text_config(decoder=True)
-        self.masks: Masks = {}
+        self.memo: Memo = {}
         self.latest_layer = 0
         self.take_layers(cache_utils.DynamicCache(config=model.config))
 
     def take_layers(self, stock: cache_utils.DynamicCache) -> None:
         """Follows an empty cache of transformers' own, and keeps those layers that hold no keys."""
         self.layers = []
-        for layer in stock.layers:
+        for number, layer in enumerate(stock.layers):
             if type(layer) in (cache_utils.DynamicLayer, cache_utils.DynamicSlidingWindowLayer):
                 window = getattr(layer, "sliding_window", None)
-                layer = Layer(self.settings, window, getattr(layer, "record_past", False))
+                record_past = getattr(layer, "record_past", False)
+                layer = Layer(self.settings, window, record_past, self.balances.get(number, ()))
             elif isinstance(layer, cache_utils.CacheLayerMixin):
                 raise ValueError(f"its cache has a {type(layer).__name__}")
             self.layers.append(layer)
@@ -67,8 +75,8 @@ class StaticCache(cache_utils.Cache):
 
     @property
     def nbytes(self) -> int:
-        """The memory of all keys, values and scales."""
-        return sum(layer.store.nbytes for layer in self.own_layers if layer.is_initialized)
+        """The memory of all keys, values and scales, with the exact copies of some."""
+        return sum(layer.nbytes for layer in self.own_layers)
 
     @property
     def is_compileable(self) -> bool:
@@ -86,15 +94,16 @@ class StaticCache(cache_utils.Cache):
         self, key_states: Tensor, value_states: Tensor, layer_idx: int, *args: Any, **kwargs: Any
     ) -> Any:
         layer = self.layers[layer_idx]
-        if not isinstance(layer, Layer) or self.config._attn_implementation not in STOCK_NAMES:
+        if not isinstance(layer, Layer):
             return layer.update(key_states, value_states, *args, **kwargs)
         if not is_compiling():
             if layer_idx <= self.latest_layer:
-                self.masks.clear()
+                self.memo.clear()
             self.latest_layer = layer_idx
-        layer.append(key_states, value_states)
-        stored = Stored(layer, key_states.shape[2], self.masks)
-        return stored, stored
+        stored = Stored(layer, key_states, value_states, self.memo)
+        if self.config._attn_implementation in STOCK_NAMES:
+            return stored, stored
+        return stored.decoded(None, is_padded=True)[:2]
 
     def crop(self, tokens_to_remove: int) -> None:
         """Takes back `-tokens_to_remove` tokens from every layer, or raises and changes none."""

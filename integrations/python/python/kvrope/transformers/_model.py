@@ -1,8 +1,5 @@
 """Turns kvrope on and off for a model, after a trial against the model as it was."""
 
-import contextlib
-import warnings
-from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import torch
@@ -10,10 +7,11 @@ import transformers
 from torch import Tensor
 
 from kvrope._settings import spec_of
-from kvrope.transformers._attention import STOCK_NAMES
+from kvrope.transformers._balance import forget_balances
 from kvrope.transformers._cache import FormatName, StaticCache
 from kvrope.transformers._generate import CACHE, STEPS, steps_for
 from kvrope.transformers._layer import Layer
+from kvrope.transformers._stock import STOCK_NAMES, attention_of, set_attention, trial
 
 Model = TypeVar("Model")
 
@@ -29,17 +27,20 @@ def enable(model: Model, format: FormatName = None, *, hadamard: int | None = No
         model: A language model, or PEFT's or `torch.compile`'s wrapper of one. It is changed in
             place, and returned.
         format: Such as `q8_0`, `mxfp4`, or `q8_0/q4_0` for keys and values. By default it is the
-            model's dtype.
-        hadamard: Mixes runs of this many elements before they are quantised.
+            model's dtype. A quantised one gets the remedies that help it: a Hadamard transform,
+            balanced keys, and the first and latest tokens kept exact. `q4_0+plain` gets none.
+        hadamard: The length of that transform, in place of the format's own.
     """
     inner = _language_model(model)
     before = (
-        _attention_of(inner),
+        attention_of(inner),
         {step: vars(inner)[step] for step in STEPS if step in vars(inner)},
     )
     try:
+        forget_balances(inner)
         wanted = StaticCache(inner, format, hadamard=hadamard)
-        with _trial_conditions(inner):
+        # A few tokens fill this window.
+        with trial(inner, window=4):
             attention = _try_out(model, inner, wanted)
     except BaseException as error:
         _install(inner, *before)
@@ -53,7 +54,7 @@ def enable(model: Model, format: FormatName = None, *, hadamard: int | None = No
 def disable(model: Model) -> Model:
     """Undoes `enable`, and returns the model."""
     inner = _language_model(model)
-    attention = _attention_of(inner)
+    attention = attention_of(inner)
     _install(inner, STOCK_NAMES.get(attention, attention), {})
     return model
 
@@ -65,12 +66,8 @@ def _language_model(model: Any) -> Any:
     raise ValueError(f"this {type(model).__name__} holds no model of transformers with `generate`")
 
 
-def _attention_of(model: Any) -> Any:
-    return model.config.get_text_config(decoder=True)._attn_implementation
-
-
 def _install(model: Any, attention: str, steps: dict[str, Any]) -> None:
-    model.config.get_text_config(decoder=True)._attn_implementation = {"": attention}
+    set_attention(model, attention)
     for step in STEPS:
         vars(model).pop(step, None)
     vars(model).update(steps)
@@ -78,7 +75,7 @@ def _install(model: Any, attention: str, steps: dict[str, Any]) -> None:
 
 def _try_out(model: Any, inner: Any, wanted: StaticCache) -> str:
     """Gives the name of the attention with which an exact cache changes nothing."""
-    stock = _attention_of(disable(inner))
+    stock = attention_of(disable(inner))
     if stock not in STOCK_NAMES.values():
         raise ValueError(f"its attention is {stock}; load it with attn_implementation='sdpa'")
     if inner.config.is_encoder_decoder:
@@ -140,24 +137,3 @@ def _check_fit(layer: Layer, wanted: StaticCache) -> None:
         Layer(wanted.settings, 1).update(*token)
     except (TypeError, ValueError) as error:
         raise ValueError(f"the format doesn't fit its heads of {sizes[0]}: {error}") from None
-
-
-@contextlib.contextmanager
-def _trial_conditions(model: Any) -> Iterator[None]:
-    """No dropout, no compiler, no advice on arguments, and a window that a few tokens fill."""
-    config = model.config.get_text_config(decoder=True)
-    changes: list[tuple[Any, str, Any]] = [
-        (module, "training", False) for module in model.modules()
-    ]
-    for name in ("sliding_window", "attention_chunk_size"):
-        if vars(config).get(name):
-            changes.append((config, name, 4))
-    with contextlib.ExitStack() as stack:
-        for owner, name, value in changes:
-            stack.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
-        stack.callback(transformers.logging.set_verbosity, transformers.logging.get_verbosity())
-        transformers.logging.set_verbosity_error()
-        stack.enter_context(warnings.catch_warnings(action="ignore"))
-        stack.enter_context(torch.compiler.set_stance("force_eager"))
-        yield

@@ -1,0 +1,154 @@
+"""Evens out the channels of keys before they are quantised, so that outliers don't set the scales.
+
+A key is stored as `(k - mean) / f`, and a query is multiplied by `f`. That lowers all of a query's
+scores by `q · mean`, which the softmax cancels. So any `mean` and `f` are right, and their choice
+decides only how much rounding costs. They are measured once for a model, on random tokens.
+"""
+
+import inspect
+import weakref
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import torch
+import transformers
+from torch import Tensor
+
+import kvrope
+from kvrope.transformers._stock import STOCK_NAMES, attention_of, register, set_attention, trial
+
+# A key's bias turns with its position, so a balance suits only the span of positions that it was
+# measured over. A cache that outgrows one span changes to the next.
+SPANS = 1024, 8192, 65_536
+# The random tokens lie in runs all over the span.
+RUNS, RUN_LENGTH = 8, 16
+
+
+class Balance(NamedTuple):
+    """`k * factor + shift` is stored. Both are f32 of `[H, 1, D]`."""
+
+    factor: Tensor
+    shift: Tensor
+    span: int
+
+    def to(self, device: torch.device) -> "Balance":
+        return Balance(self.factor.to(device), self.shift.to(device), self.span)
+
+    def applied(self, keys: Tensor) -> Tensor:
+        """Takes `[B, H, T, D]`, and gives f32."""
+        return torch.addcmul(self.shift, keys, self.factor)
+
+    def undo(self, keys: Tensor) -> None:
+        keys.sub_(self.shift).div_(self.factor)
+
+    def replace(self, old: "Balance", store: kvrope.Cache) -> None:
+        """Stores the keys of a cache of `[B, N, H, D]` anew, which rounds them once more."""
+        (heads, _, size), shape = self.factor.shape, store.tensors["k_cache"].shape[:2]
+        slots = torch.arange(shape.numel(), device=self.factor.device).view(shape)
+        keys = self.factor.new_empty((*shape, heads, size))
+        store.read(keys, slots=slots)
+        old.undo(keys.transpose(1, 2))
+        store.append(self.applied(keys.transpose(1, 2)).transpose(1, 2), None, slots)
+
+    def queries(self, queries: Tensor) -> Tensor:
+        """Takes `[B, T, Hq, D]`, and gives f32."""
+        return (queries.unflatten(2, (len(self.factor), -1)) / self.factor).flatten(2, 3)
+
+
+class Call(NamedTuple):
+    """What one attention was given."""
+
+    queries: Tensor
+    keys: Tensor
+    options: dict[str, Any]
+
+
+_calls: ContextVar[list[Call]] = ContextVar("calls")
+_known: weakref.WeakKeyDictionary[Any, dict[int, list[Balance]]] = weakref.WeakKeyDictionary()
+
+
+def balances_of(model: Any) -> dict[int, list[Balance]]:
+    """Each layer's, by rising span. One whose attention doesn't get its keys as cached has none."""
+    if model not in _known:
+        config, balances = model.config.get_text_config(decoder=True), dict[int, list[Balance]]()
+        context = getattr(config, "max_position_embeddings", None) or RUNS * RUN_LENGTH
+        for span in sorted({min(span, context) for span in SPANS}):
+            cache, calls = _watch(model, span)
+            for number, layer in enumerate(cache.layers):
+                if readers := [call for call in calls if _reads(call, layer)]:
+                    balances.setdefault(number, []).append(_balance(readers, span))
+        _known[model] = balances
+    return _known[model]
+
+
+def forget_balances(model: Any) -> None:
+    _known.pop(model, None)
+
+
+def _reads(call: Call, layer: Any) -> bool:
+    keys = getattr(layer, "keys", None)
+    return (
+        isinstance(keys, Tensor)
+        and keys.untyped_storage().data_ptr() == call.keys.untyped_storage().data_ptr()
+        and keys.shape[1::2] == call.keys.shape[1::2]
+    )
+
+
+def _balance(readers: list[Call], span: int) -> Balance:
+    # The first token is unlike the rest.
+    keys = readers[0].keys[0, :, 1:].float()
+    heads, _, size = keys.shape
+    queries = torch.cat([call.queries[0, :, 1:].reshape(heads, -1, size) for call in readers], 1)
+    mean = keys.mean(1, keepdim=True)
+    # A sink's score would not fall with the others, and a soft cap would bend them differently.
+    if any(call.options.get(name) is not None for call in readers for name in ("s_aux", "softcap")):
+        mean.zero_()
+    spread = _size(keys - mean)
+    # A channel's error counts as much as the queries are large in it.
+    factor = (_size(queries.float()) / spread).sqrt()
+    factor /= (spread * factor).mean(-1, keepdim=True)
+    return Balance(factor.nan_to_num(1.0, 1.0), (-mean * factor).nan_to_num(0.0, 0.0, 0.0), span)
+
+
+def _size(heads: Tensor) -> Tensor:
+    """Each channel's root mean square. One that was still in this sample may not stay so."""
+    size = heads.square().mean(1, keepdim=True).sqrt()
+    return size.maximum(size.mean(-1, keepdim=True) / 1000)
+
+
+def _watch(model: Any, span: int) -> tuple[Any, list[Call]]:
+    """Runs the model on one sequence, and gives its cache and the calls of its attention."""
+    cache, before = transformers.DynamicCache(config=model.config), attention_of(model)
+    if before not in STOCK_NAMES and not model._can_set_attn_implementation():
+        return cache, []
+    calls: list[Call] = []
+    token = _calls.set(calls)
+    set_attention(model, "watched_eager" if before.endswith("eager") else "watched_sdpa")
+    try:
+        with trial(model), torch.no_grad():
+            model(**_sample(model, span), past_key_values=cache, use_cache=True)
+    finally:
+        set_attention(model, before)
+        _calls.reset(token)
+    return cache, calls
+
+
+def _sample(model: Any, span: int) -> dict[str, Tensor]:
+    config = model.config.get_text_config(decoder=True)
+    order = torch.arange(min(span, RUNS * RUN_LENGTH), device="cpu")[None]
+    generator, words = torch.Generator().manual_seed(0), config.vocab_size
+    ids = torch.randint(words // 8, words // 2, order.shape, generator=generator, device="cpu")
+    inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+    if {"position_ids", "kwargs"} & inspect.signature(model.forward).parameters.keys():
+        inputs["position_ids"] = order + order // RUN_LENGTH * max(span // RUNS - RUN_LENGTH, 0)
+    return {name: tensor.to(model.device) for name, tensor in inputs.items()}
+
+
+def _watched(
+    stock: Any, module: Any, query: Tensor, key: Tensor, *args: Any, **options: Any
+) -> Any:
+    _calls.get([]).append(Call(query, key, options))
+    return stock(module, query, key, *args, **options)
+
+
+register("watched_{}", _watched)
