@@ -34,9 +34,11 @@ fn process_token_$lane(given: Member, thread: u32) {
     // Find the token. A thread without one stays only if its team has barriers to reach.
     let positions = positions_$lane(member);
     find_source_$lane(&member, positions);
-    if !$cooperates && !member.has_token {
+#if !cooperates
+    if !member.has_token {
         return;
     }
+#end
 
     // Issue the loads. `words` are the vectors as they were stored, and `x` are their values.
     let slot = slot_$lane(member);
