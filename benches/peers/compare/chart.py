@@ -1,5 +1,7 @@
-"""The whole layers of a comparison as an SVG bar chart, with a panel for each token count."""
+"""The manual's charts, as SVG."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import matplotlib
@@ -7,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from decoding import CACHES, Rates, Step
 from results import KVROPE, Results
 from tables import figure
 
@@ -32,6 +35,16 @@ LABELS = {
 }
 PANELS = {1: "1 token, chained", 32: "32, chained", 512: "512", 16384: "16,384"}
 BAR = 0.4
+CACHE_COLOURS = dict(zip(CACHES, ["#666666", "#0072b2", "#d55e00"], strict=True))
+
+
+@contextmanager
+def saved(path: Path, size: tuple[float, float]) -> Iterator[Figure]:
+    # Text stays text, and the same results give the same file.
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "kvrope", "font.size": 9}):
+        chart = Figure(figsize=size, layout="constrained")
+        yield chart
+        chart.savefig(path, metadata={"Date": None})
 
 
 def draw_panel(axes: Axes, results: Results, tokens: int) -> None:
@@ -52,12 +65,28 @@ def draw_panel(axes: Axes, results: Results, tokens: int) -> None:
 
 
 def draw(results: Results, path: Path) -> None:
-    # Text stays text, and the same results give the same file.
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "kvrope", "font.size": 9}):
-        chart = Figure(figsize=(10, 5.6), layout="constrained")
+    """The whole layers of a comparison, with a panel for each token count."""
+    with saved(path, (10, 5.6)) as chart:
         for axes, tokens in zip(chart.subplots(1, len(PANELS), sharey=True), PANELS, strict=True):
             draw_panel(axes, results, tokens)
         chart.suptitle(f"µs per layer on an {results.device}: kvrope and its fastest peer")
         keys = [Patch(color=colour, label=library) for library, colour in COLOURS.items()]
         chart.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)
-        chart.savefig(path, metadata={"Date": None})
+
+
+def draw_decoding(steps: dict[Step, dict[str, Rates]], model: str, title: str, path: Path) -> None:
+    """One sequence's tokens a second against its depth."""
+    own = [step for step in steps if step.model == model and step.sequences == 1]
+    depths = [step.depth for step in own]
+    with saved(path, (7.5, 3.6)) as chart:
+        axes = chart.subplots()
+        for build, style in ("kvrope", "o-"), ("stock", ".--"):
+            for cache, colour in reversed(CACHE_COLOURS.items()):
+                rates = [getattr(steps[step][cache], build) for step in own]
+                axes.plot(depths, rates, style, color=colour, label=f"{build}, {cache}")
+        axes.set_title(title, loc="left")
+        axes.set_xticks(depths, [f"{depth:,}" for depth in depths])
+        axes.set(xlabel="tokens of context", ylabel="tokens a second", ylim=(0, None))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(axis="y", alpha=0.3)
+        chart.legend(loc="outside right center", frameon=False)

@@ -1,4 +1,4 @@
-"""Fills in the tables of docs/performance.md from the stored reports.
+"""Fills in the tables of docs/performance.md from the stored reports, and draws the README's chart.
 
 A table stands after a line `<!-- table: NAME -->`, and `TABLES` says what each name shows.
 """
@@ -9,18 +9,21 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
+import chart
+import decoding
 import tables
 from results import VULKAN, Results
 
 ROOT = Path(__file__).resolve().parents[3]
 PAGE = ROOT / "docs/performance.md"
+RESULTS = ROOT / "benches/peers/results"
+DECODING = RESULTS / "llama-h100.csv"
 
 
 def beside_peers(file: str, pattern: str, method: str = "") -> str:
-    results = Results.load(ROOT / "benches/peers/results" / file)
+    results = Results.load(RESULTS / file)
     find = partial(results.match, method=method) if method else results.headline
-    table = tables.times(results, "", lambda name: find(name) if re.match(pattern, name) else None)
-    return table[table.index("|") :]
+    return tables.times(results, "", lambda name: find(name) if re.match(pattern, name) else None)
 
 
 def shares(file: str, backend: str, pattern: str) -> str:
@@ -40,8 +43,7 @@ def shares(file: str, backend: str, pattern: str) -> str:
 
 
 def grid(header: Sequence[str], rows: dict[str, str], cells: Callable[[str], list[str]]) -> str:
-    table = tables.table("", header, ([label, *cells(pattern)] for label, pattern in rows.items()))
-    return table[table.index("|") :]
+    return tables.table("", header, ([label, *cells(pattern)] for label, pattern in rows.items()))
 
 
 def attention_formats() -> str:
@@ -101,6 +103,7 @@ def other_operations() -> str:
 
 WRITES = "layer/(default|norm|minimax|cake)/\\d|append_kv/(bf16-bf16|f32-q8_0)/|store/(fp8|nvfp4)"
 TABLES: dict[str, Callable[[], str]] = {
+    "llama": lambda: decoding.table(decoding.load(DECODING)),
     "attention": partial(beside_peers, "attention-h100.json", "attend/"),
     "formats": attention_formats,
     "shapes": attention_shapes,
@@ -117,3 +120,5 @@ def filled() -> str:
 
 if __name__ == "__main__":
     PAGE.write_text(filled(), encoding="utf-8")
+    title = "llama.cpp on an H100: Llama 3 8B's shape, with random Q4_0 weights"
+    chart.draw_decoding(decoding.load(DECODING), "llama3-8b", title, ROOT / "docs/llama-cpp.svg")

@@ -11,7 +11,8 @@ ABSENT = "-"
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     body = list(rows)
     lines = [f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *body)]
-    return f"\n## {title}\n\n{''.join(lines)}" if body else ""
+    heading = f"\n## {title}\n\n" if title else ""
+    return heading + "".join(lines) if body else ""
 
 
 def figure(micros: float) -> str:
