@@ -18,6 +18,7 @@ namespace kvrope {
 
 struct Thread {
     KV_INLINE u32 index() const { return threadIdx.x; }
+    KV_INLINE u32 index_here() const { return index(); }
     KV_INLINE u32 group() const { return blockIdx.x; }
     KV_INLINE u32 subgroup_size() const { return 32; }
     KV_INLINE void sync_group() const { __syncthreads(); }
@@ -77,6 +78,9 @@ KV_INLINE void store_words(u64 address, Words<WORDS> words) {
 
 // Brings a line into the cache that all kernels share, and so may come before `await_inputs`.
 KV_INLINE void prefetch(u64 address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+// A thread here has registers enough to keep what it has loaded.
+KV_INLINE void forget_loads() {}
 
 KV_INLINE void raise_flag(u64 address) { *global<volatile u32>(address) = 1; }
 

@@ -55,8 +55,17 @@ class Thread {
         return value;
     }
 
-    // Only CUDA's compiler gains from being told that a whole sub-group has a value.
-    KV_INLINE u32 uniform(u32 value) const { return value; }
+    // The index, in a way that keeps what follows from it out of the loops around the call, where
+    // it would take registers. A whole sub-group must call this.
+    KV_INLINE u32 index_here() const {
+        if (SHUFFLE_WORDS != 0) return index();
+        return sycl::select_from_group(item.get_sub_group(), index(), index() % subgroup);
+    }
+
+    // For a value that a whole sub-group has. The compiler then keeps one copy of what follows.
+    KV_INLINE u32 uniform(u32 value) const {
+        return SHUFFLE_WORDS == 0 ? sycl::group_broadcast(item.get_sub_group(), value, 0) : value;
+    }
 
     // Aligned to 16 bytes, and as large as the planner asked for.
     KV_INLINE u32* shared() const { return memory + SHUFFLE_WORDS; }
@@ -88,6 +97,11 @@ KV_INLINE void store_words(u64 address, Words<WORDS> words) {
 
 // No kernel starts early here, so there is no wait to fill.
 KV_INLINE void prefetch(u64) {}
+
+// Has what was loaded before loaded again where it is next used, which frees registers.
+KV_INLINE void forget_loads() {
+    sycl::atomic_fence(sycl::memory_order::acq_rel, sycl::memory_scope::work_item);
+}
 
 // The flag lies in the host's memory, where a card may have no atomics.
 KV_INLINE void raise_flag(u64 address) { *global<volatile u32>(address) = 1; }

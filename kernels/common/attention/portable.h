@@ -106,6 +106,7 @@ class Portable {
             if (!load(spec.k, keys, batch, first, column, loaded)) break;
             KV_UNROLL
             for (u32 i = 0; i < IN_FLIGHT; i++) {
+                forget_loads();
                 float key[8], query[8];
                 keys.values(loaded[i], column, key);
                 KV_UNROLL

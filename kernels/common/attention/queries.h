@@ -128,13 +128,12 @@ struct Queries {
     KV_INLINE void load(u32 batch, float* to, u32 pitch) const {
         each_chunk(spec.k.head_size,
                    [&](bool exists, Query query, u32 number, u32 chunk) KV_LAMBDA {
-                       const u64 head = address_of(args.q, {batch, query.token}, query.head);
-                       float x[1][8];
+                       u64 from = address_of(args.q, {batch, query.token}, query.head) +
+                                  chunk * 8 * args.q.element;
+                       float x[1][8] = {};
                        KV_UNROLL
-                       for (u32 i = 0; i < 8; i++) {
-                           const u32 column = least(chunk * 8 + i, spec.k.head_size - 1);
-                           x[0][i] = load_float(spec.q, head + column * args.q.element);
-                           if (chunk * 8 + i >= spec.k.head_size) x[0][i] = 0.0f;
+                       for (u32 i = 0; i < 8; i++, from += args.q.element) {
+                           if (chunk * 8 + i < spec.k.head_size) x[0][i] = load_float(spec.q, from);
                        }
                        transform(x, spec.k.hadamard);
                        if (exists) store_chunk(to + number * pitch + chunk * 8, x[0]);
@@ -177,7 +176,7 @@ struct Queries {
     KV_INLINE void each_chunk(u32 head_size, Visit visit) const {
         const u32 chunks = chunks_in(head_size), items = room.count * room.heads * chunks;
         for (u32 first = 0; first < items; first += room.threads) {
-            const u32 item = first + thread.index(), own = least(item, items - 1) / chunks;
+            const u32 item = first + thread.index_here(), own = least(item, items - 1) / chunks;
             const u32 head = own % room.heads, number = own / room.heads;
             visit(item < items, query_of(head, number), head * room.width + number, item % chunks);
         }
