@@ -63,7 +63,8 @@ test("the project's reports are shown", async ({ demo }) => {
     .filter((name) => name.endsWith(".json"))
     .sort()
     .map((name) => JSON.parse(readFileSync(join(REPORTS, name), "utf8")))
-    .flatMap(({ format, runs }) => (format === "kvrope-bench" ? runs : []));
+    .flatMap(({ format, runs }) => (format === "kvrope-bench" ? runs : []))
+    .filter((run) => JSON.stringify(run).includes("/unfused/"));
   const charts = demo.part("Benchmark").locator("figure");
   await expect(charts.locator("figcaption strong")).toHaveText(runs.map(({ device }) => device));
   await expect(charts.filter({ hasText: "NVIDIA" }).first()).toContainText("×");

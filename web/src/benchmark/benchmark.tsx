@@ -8,7 +8,7 @@ import { Progress } from "../ui/progress.js";
 import { Comparison } from "./comparison.js";
 import { FusionChart, scaleFor } from "./fusion-chart.js";
 import { useOtherReports } from "./other-reports.js";
-import { columnsOf, isFromBrowser } from "./report.js";
+import { columnsOf, isFromBrowser, pairsOf } from "./report.js";
 import { WorkloadTable } from "./workload-table.js";
 
 const CAVEATS = {
@@ -59,7 +59,11 @@ export function Benchmark({ engine, adapter, run, mayStart }: Props) {
   const known =
     [...others.added, ...others.project].find(isFromBrowser) ??
     others.project.find(({ backend }) => backend === "wgpu");
-  const scale = scaleFor(columns, operation);
+  // Some of the project's reports time only attention, which is in the table.
+  const charted = columns.filter(
+    (column) => !others.project.includes(column) || pairsOf(column, operation).family,
+  );
+  const scale = scaleFor(charted, operation);
   const [successes, failures] = [latest?.workloads.length ?? 0, latest?.failures ?? []];
   const caveat = adapter && CAVEATS[adapter.kind];
   return (
@@ -122,7 +126,7 @@ export function Benchmark({ engine, adapter, run, mayStart }: Props) {
               <span class="key baseline">unfused</span>
             </div>
             <div class="fusion-charts">
-              {columns.map((column, index) => (
+              {charted.map((column, index) => (
                 <FusionChart
                   key={index}
                   column={column}
