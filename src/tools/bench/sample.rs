@@ -51,6 +51,8 @@ impl Workload {
     pub(super) fn bytes(&self, case: &Case) -> u64 {
         let tokens: u64 = (0..self.sequences).map(|sequence| self.length(sequence)).sum();
         let bytes = |tensor: &TensorSpec| tensor.dtype.bytes(tensor.len() as u64);
+        let values_are_keys =
+            self.op == OpName::Attend && matches!(self.model.values, Values::Latent(_));
         let of_operand =
             |(name, tensor): (&String, &TensorSpec)| match (&**name, self.part(name, tensor)) {
                 // A copying `set` takes each value from either its base or its source.
@@ -59,7 +61,7 @@ impl Workload {
                 ("cache", _) => 2 * bytes(tensor),
                 // These are the same memory as K's.
                 ("q_norm" | "v_cache_static_scales", _) => 0,
-                ("v_cache", Part::Source) if matches!(self.model.values, Values::Latent(_)) => 0,
+                ("v_cache", _) if values_are_keys => 0,
                 ("pages", Part::Whole) => tensor.dtype.bytes(self.slots(self.tokens) / PAGE_SIZE),
                 (_, Part::Source | Part::Destination | Part::Angles) => {
                     tokens * bytes(&slot(tensor, 0))
