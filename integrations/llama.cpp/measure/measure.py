@@ -86,7 +86,7 @@ def server(build: Build, options: list[Any], port: int) -> Iterator[str]:
 
     def is_ready() -> bool:
         with suppress(requests.ConnectionError):
-            return requests.get(f"{address}/health", timeout=60).ok
+            return bool(requests.get(f"{address}/health", timeout=60).ok)
         return False
 
     with tempfile.NamedTemporaryFile("w") as file:
