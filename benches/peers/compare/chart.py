@@ -85,7 +85,7 @@ def draw_decoding(steps: dict[Step, dict[str, Rates]], model: str, title: str, p
                 rates = [getattr(steps[step][cache], build) for step in own]
                 axes.plot(depths, rates, style, color=colour, label=f"{build}, {cache}")
         axes.set_title(title, loc="left")
-        axes.set_xticks(depths, [f"{depth:,}" for depth in depths])
+        axes.xaxis.set_major_formatter("{x:,.0f}")
         axes.set(xlabel="tokens of context", ylabel="tokens a second", ylim=(0, None))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(axis="y", alpha=0.3)
