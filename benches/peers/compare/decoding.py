@@ -15,7 +15,6 @@ class Step:
     model: str
     sequences: int
     depth: int
-    tokens: int
     is_unified: bool
 
     def __str__(self) -> str:
@@ -37,9 +36,8 @@ def load(path: Path) -> dict[Step, dict[str, Rates]]:
     """The steps of one token a sequence, by the type that their keys and values share."""
     steps: dict[Step, dict[str, Rates]] = defaultdict(dict)
     for row in csv.DictReader(path.read_text(encoding="utf-8").splitlines()):
-        sizes = [int(row[name]) for name in ("sequences", "depth", "tokens")]
-        step = Step(row["model"], sizes[0], sizes[1], sizes[2], row["unified"] == "1")
-        if row["keys"] == row["values"] and step.tokens == 1:
+        step = Step(row["model"], int(row["sequences"]), int(row["depth"]), row["unified"] == "1")
+        if row["keys"] == row["values"] and row["tokens"] == "1":
             steps[step][row["keys"]] = Rates(float(row["stock"]), float(row["kvrope"]))
     return {step: rates for step, rates in steps.items() if set(CACHES) <= set(rates)}
 
