@@ -21,6 +21,12 @@ const browser = await launch({
 try {
   const page = await browser.newPage();
   page.setDefaultTimeout(1_200_000);
+  /** @type {string[]} */
+  const complaints = [];
+  page.on("pageerror", (error) => complaints.push(String(error)));
+  page.on("console", (message) => {
+    if (["error", "warn"].includes(message.type())) complaints.push(message.text());
+  });
   await page.goto(server.url);
   const adapter = await page.waitForSelector("[data-kind]");
   assert.notEqual(await adapter?.evaluate((one) => one.getAttribute("data-kind")), "cpu");
@@ -31,6 +37,7 @@ try {
   );
   console.log([tally, ...failures].join("\n"));
   assert.match(tally ?? "", /^[\d,]{3,} passed, 0 failed$/);
+  assert.deepEqual(complaints, []);
 } finally {
   await browser.close();
   await server.close();
