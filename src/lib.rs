@@ -52,7 +52,7 @@ pub mod wgpu30;
 pub use backend::cuda::{cudarc019, raw as cuda};
 #[cfg(feature = "sycl")]
 pub use backend::sycl::raw as sycl;
-pub use cache::{Cache, CacheLayout, Format, Formats, Moves, Preset};
+pub use cache::{Balance, Cache, CacheLayout, Format, Formats, Moves, Preset};
 pub use device::{
     Backend, Bound, Checked, Device, DeviceInfo, DeviceKind, Fallback, Prepared, Stream, Survey,
     Unavailable,

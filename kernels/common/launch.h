@@ -12,6 +12,9 @@ constexpr u32 STRIDED_THREADS = 256;
 constexpr u32 TRANSPOSE_THREADS = 256;
 constexpr u32 TRANSPOSE_TILE = 64;
 constexpr u32 MAX_AXES = 6;
+// The exact copies that a sequence has of its first tokens, and in all.
+constexpr u32 FIRST_LINES = 4;
+constexpr u32 LINES = 48;
 
 struct Divisor {
     u32 value;
@@ -147,6 +150,8 @@ struct Coding {
 
 // The bits of `LaneSpec::style`.
 enum : u32 { CENTRES = 1, NORMS_LATE = 2, OFFSETS_WEIGHT = 4, SCALES_BY_POSITION = 8 };
+enum : u32 { UNBALANCES = 16, BALANCES = 32 };
+enum : u32 { READS_COPIES = 64, WRITES_COPIES = 128, CLAIMS_LINES = 256 };
 
 // The strided family reads only the dtypes and which stages there are.
 struct LaneSpec {
@@ -249,8 +254,20 @@ struct ScalesArgs {
     float least_scale;
 };
 
+// The addresses of a balance, and of the first sequence's header and lines.
+struct RemedyArgs {
+    u64 balance;
+    u64 header;
+    u64 lines;
+    // The bytes from sequence to sequence, and the entries in each.
+    u64 pitch;
+    Divisor entries;
+    u32 head_size;
+};
+
 struct LaneExtras {
     ScalesArgs scales[3];
+    RemedyArgs remedies;
     u64 bias;
     u64 bias_stride;
     float weight_offset;

@@ -12,6 +12,19 @@ struct CacheWindow {
     first_pair: u32,
 }
 
+// Where in their plane a cache's balance and copies lie, for the dispatch's first head.
+struct Remedies {
+    balance: u32,
+    // Of the first sequence, with the bytes to the next and the entries in each.
+    header: u32,
+    lines: u32,
+    pitch: u32,
+    entries: u32,
+    head_size: u32,
+    // That of the dispatch's first token, where tokens have no index.
+    @size(8) first_slot: u32,
+}
+
 // Gives the page and the entry of a slot that is counted through all the pages.
 fn page_and_entry_of(slot: u32, window: CacheWindow) -> vec2u {
     return vec2u(slot / window.page_size, slot % window.page_size);

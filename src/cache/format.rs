@@ -14,7 +14,8 @@ const LONGEST_DEFAULT_HADAMARD: u32 = 128;
 /// How keys or values are stored: a dtype or a [`Preset`], its scale and its transform.
 ///
 /// A [`DType`] and a [`Preset`] convert into one. It is parsed from their names, to which
-/// `+scale=0.125`, `+hadamard=64` and `+plain` add those settings, and it prints the same way.
+/// `+scale=0.125`, `+hadamard=64`, `+balanced`, `+exact` and `+plain` add those settings, and it
+/// prints the same way.
 ///
 /// ```
 /// use kvrope::{DType, Format};
@@ -35,6 +36,11 @@ pub struct Format {
     pub quantiser: Quantiser,
     /// The size of the Hadamard transform that heads get before they are stored.
     pub hadamard: Option<u32>,
+    /// Whether keys are evened out by a [`Balance`](super::Balance) before that. Values never are.
+    pub balanced: bool,
+    /// Whether the first 4 and the latest 44 tokens of each sequence are also kept in bf16, keys and
+    /// values alike. A sequence is then one page, and no two rows of a call's slots may share one.
+    pub exact: bool,
     /// Whether a model gets it as it is, with no [remedies](Self::takes_remedies).
     pub plain: bool,
 }
@@ -42,8 +48,8 @@ pub struct Format {
 impl Format {
     /// A float, fp8, `i8`, `e2m1` or a block type.
     pub const fn new(dtype: DType) -> Self {
-        let quantiser = Quantiser::new();
-        Self { dtype, preset: None, scale: 1.0, quantiser, hadamard: None, plain: false }
+        let (quantiser, balanced, exact, plain) = (Quantiser::new(), false, false, false);
+        Self { dtype, preset: None, scale: 1.0, quantiser, hadamard: None, balanced, exact, plain }
     }
 
     /// The codes, the dynamic scales and the arithmetic of an engine's format.
@@ -73,6 +79,16 @@ impl Format {
         Self { hadamard: Some(n), ..self }
     }
 
+    /// Sets [`balanced`](#structfield.balanced).
+    pub const fn balanced(self) -> Self {
+        Self { balanced: true, ..self }
+    }
+
+    /// Sets [`exact`](#structfield.exact).
+    pub const fn exact(self) -> Self {
+        Self { exact: true, ..self }
+    }
+
     /// Sets [`plain`](#structfield.plain).
     pub const fn plain(self) -> Self {
         Self { plain: true, ..self }
@@ -98,23 +114,32 @@ impl Format {
 
     /// The format that a model with heads of `head_size` gets when its user names this one.
     ///
-    /// One that [takes remedies](Self::takes_remedies) gets a Hadamard transform, but for fp8, whose
-    /// exponents keep an outlier from its neighbours better. `i8` and `e2m1` without a scale are
-    /// refused, since their range is too small.
+    /// One that [takes remedies](Self::takes_remedies) is balanced. It gets a Hadamard transform, but
+    /// for fp8, whose exponents keep an outlier from its neighbours better. It is exact, but for
+    /// integers of 8 bits, which lose too little. `i8` and `e2m1` without a scale are refused, since
+    /// their range is too small.
     pub fn for_model(self, head_size: u64) -> Result<Self> {
         let is_bare = self.preset.is_none() && self.scale == 1.0;
         let preset = match self.dtype {
             DType::I8 if is_bare => Preset::Int8PerHead,
             DType::E2M1 if is_bare => Preset::NvFp4,
-            DType::F8E4M3 | DType::F8E5M2 => return Ok(self),
-            _ => {
-                let n = 1 << head_size.trailing_zeros().min(LONGEST_DEFAULT_HADAMARD.ilog2());
-                let default = (self.takes_remedies() && n > 1).then_some(n);
-                return Ok(Self { hadamard: self.hadamard.or(default), ..self });
-            }
+            _ if self.takes_remedies() => return Ok(self.remedied(head_size)),
+            _ => return Ok(self),
         };
         let expected = format!("the preset {preset}, or have a scale, to keep a model's answers");
         Err(Error::DType { operand: "format", found: self.dtype, expected })
+    }
+
+    fn remedied(self, head_size: u64) -> Self {
+        let n = 1 << head_size.trailing_zeros().min(LONGEST_DEFAULT_HADAMARD.ilog2());
+        let is_fp8 = matches!(self.dtype, DType::F8E4M3 | DType::F8E5M2);
+        let is_fine = matches!(self.dtype, DType::Q8_0 | DType::I8);
+        Self {
+            hadamard: self.hadamard.or((n > 1 && !is_fp8).then_some(n)),
+            balanced: self.balanced || n >= 8,
+            exact: self.exact || n >= 8 && !is_fine,
+            ..self
+        }
     }
 
     fn has_usual_quantiser(self) -> bool {
@@ -157,12 +182,12 @@ impl Format {
 
     /// Adds a setting such as `scale=0.5`.
     fn with_setting(self, setting: &str) -> Option<Self> {
-        if setting == "plain" {
-            return Some(self.plain());
-        }
-        match setting.split_once('=')? {
-            ("scale", scale) => Some(self.scale(scale.parse().ok()?)),
-            ("hadamard", n) => Some(self.hadamard(n.parse().ok()?)),
+        match (setting, setting.split_once('=')) {
+            ("balanced", _) => Some(self.balanced()),
+            ("exact", _) => Some(self.exact()),
+            ("plain", _) => Some(self.plain()),
+            (_, Some(("scale", scale))) => Some(self.scale(scale.parse().ok()?)),
+            (_, Some(("hadamard", n))) => Some(self.hadamard(n.parse().ok()?)),
             _ => None,
         }
     }
@@ -189,7 +214,8 @@ impl fmt::Display for Format {
         if let Some(n) = self.hadamard {
             write!(f, "+hadamard={n}")?;
         }
-        f.write_str(if self.plain { "+plain" } else { "" })
+        let flags = [(self.balanced, "+balanced"), (self.exact, "+exact"), (self.plain, "+plain")];
+        flags.into_iter().filter(|&(is_set, _)| is_set).try_for_each(|(_, name)| f.write_str(name))
     }
 }
 
@@ -203,7 +229,7 @@ impl FromStr for Format {
             format.with_setting(setting).ok_or_else(|| Error::UnknownName {
                 what: "setting of a format",
                 name: setting.into(),
-                known: "scale=NUMBER, hadamard=LENGTH, plain".into(),
+                known: "scale=NUMBER, hadamard=LENGTH, balanced, exact, plain".into(),
             })
         })
     }
@@ -224,10 +250,19 @@ pub struct Formats {
 impl Formats {
     /// [`Format::for_model`], for keys and values with heads of these sizes.
     pub fn for_model(self, key_size: u64, value_size: u64) -> Result<Self> {
-        Ok(Self {
-            keys: self.keys.for_model(key_size)?,
-            values: self.values.for_model(value_size)?,
-        })
+        let (keys, values) = (self.keys.for_model(key_size)?, self.values.for_model(value_size)?);
+        if (key_size | value_size).is_multiple_of(8) {
+            return Ok(Self { keys, values });
+        }
+        // Keys and values share the memory of those remedies, so both sizes must suit them.
+        let given = |own: Format, Format { balanced, exact, .. }| Format { balanced, exact, ..own };
+        Ok(Self { keys: given(keys, self.keys), values: given(values, self.values) })
+    }
+
+    /// The same with no [`exact`](Format#structfield.exact) tokens, for sequences of several pages.
+    pub fn for_pages(self) -> Self {
+        let [keys, values] = [self.keys, self.values].map(|own| Format { exact: false, ..own });
+        Self { keys, values }
     }
 }
 

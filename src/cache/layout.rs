@@ -6,10 +6,11 @@ use super::{Cache, Format, Formats, Preset};
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::format::DType;
+use crate::op::RemedyLayout;
 use crate::tensor::{Buffer, Layout, Tensor};
 
-/// The codes and the scales of the keys and of the values.
-const MOST_PLANES: usize = 4;
+/// The codes and the scales of the keys and of the values, and the remedies.
+const MOST_PLANES: usize = 5;
 
 /// A cache's formats and sizes, with no memory yet.
 ///
@@ -62,7 +63,8 @@ impl CacheLayout {
     }
 
     /// The contiguous tensors to allocate and fill with zeros: the keys' codes, their scales if they
-    /// are a preset's, and the same for the values. DeepSeek's entries are one plane of pages.
+    /// are a preset's, and the same for the values. A balanced or exact format ends with a row of
+    /// bytes. DeepSeek's entries are one plane of pages.
     pub fn planes(&self) -> Result<impl Iterator<Item = Layout> + use<>> {
         let [pages, page_size, heads, head_size] = self.shape;
         let mut planes = ArrayVec::<Layout, MOST_PLANES>::new();
@@ -76,6 +78,7 @@ impl CacheLayout {
         if self.value_size > 0 {
             planes.extend(self.formats.values.layouts([pages, outer, inner, self.value_size])?);
         }
+        planes.extend(self.remedies().map(|remedies| remedies.plane()).transpose()?);
         Ok(planes.into_iter())
     }
 
@@ -107,7 +110,12 @@ impl CacheLayout {
         };
         let k = heads(self.formats.keys)?;
         let v = (self.value_size > 0).then(|| heads(self.formats.values)).transpose()?;
-        Cache::over(self.formats, k, v)
+        let remedies = self.remedies().map(|_| next_plane()).transpose()?;
+        Cache::with_remedies(self.formats, k, v, remedies)
+    }
+
+    fn remedies(&self) -> Option<RemedyLayout> {
+        self.formats.remedies(self.shape, self.value_size)
     }
 
     /// The preset whose pages hold the whole cache, if it is one of DeepSeek's entries.
@@ -120,6 +128,9 @@ impl CacheLayout {
             }
             Some(preset) if self.head_major => {
                 Err(Error::Conflict { first: preset.name(), second: "head_major" })
+            }
+            Some(preset) if self.remedies().is_some() => {
+                Err(Error::Conflict { first: preset.name(), second: "remedies" })
             }
             preset => Ok(preset),
         }

@@ -8,15 +8,17 @@ mod layout;
 mod moves;
 mod pages;
 mod preset;
+mod remedies;
 
 pub use format::{Format, Formats};
 pub use layout::CacheLayout;
 pub use moves::Moves;
 pub use preset::Preset;
+pub use remedies::Balance;
 
 use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::op::{AppendKv, Attend, ReadKv, Shift};
+use crate::op::{AppendKv, Attend, ReadKv, RemedyPlane, Shift, together};
 use crate::rope::RopeTable;
 use crate::tensor::Tensor;
 
@@ -47,6 +49,7 @@ pub struct Cache<'m> {
     /// The values likewise, or the latent in front of DeepSeek's 64 elements. An indexer has none.
     pub v: Option<Tensor<'m>>,
     formats: Formats,
+    remedies: Option<RemedyPlane<'m>>,
 }
 
 impl Cache<'static> {
@@ -66,10 +69,29 @@ impl<'m> Cache<'m> {
         k: Tensor<'m>,
         v: impl Into<Option<Tensor<'m>>>,
     ) -> Result<Self> {
+        Self::with_remedies(formats, k, v, None)
+    }
+
+    /// [`over`](Self::over), with the last of the [planes](CacheLayout::planes) of a balanced or exact
+    /// format.
+    pub fn with_remedies(
+        formats: impl Into<Formats>,
+        k: Tensor<'m>,
+        v: impl Into<Option<Tensor<'m>>>,
+        remedies: impl Into<Option<Tensor<'m>>>,
+    ) -> Result<Self> {
         let formats = formats.into();
         let k = formats.keys.apply("k_cache", k)?;
         let v = v.into().map(|v| formats.values.apply("v_cache", v)).transpose()?;
-        Ok(Self { k, v, formats })
+        let layout =
+            formats.remedies(k.layout().sizes, v.as_ref().map_or(0, |v| v.layout().sizes[3]));
+        let both = together(("a balanced or exact format", layout), ("remedies", remedies.into()))?;
+        let remedies = both.map(|(layout, plane)| RemedyPlane::new(plane, layout)).transpose()?;
+        let cache = Self { k, v, formats, remedies };
+        if cache.remedies.is_some() && cache.values_lie_in_keys() {
+            return Err(Error::Conflict { first: "values in the keys", second: "remedies" });
+        }
+        Ok(cache)
     }
 
     /// How its keys and values are stored.
@@ -82,9 +104,10 @@ impl<'m> Cache<'m> {
         self.k.buffer().device()
     }
 
-    /// The bytes that its codes and scales take.
+    /// The bytes that its codes, scales and remedies take.
     pub fn nbytes(&self) -> u64 {
-        self.tensors().map(Tensor::dense_bytes).fold(0, u64::saturating_add)
+        let remedies = self.remedies.as_ref().map(|plane| &plane.tensor);
+        self.tensors().chain(remedies).map(Tensor::dense_bytes).fold(0, u64::saturating_add)
     }
 
     /// Its codes and their scales, but for values that are a part of the keys.
@@ -94,13 +117,22 @@ impl<'m> Cache<'m> {
         codes.flat_map(|codes| [codes].into_iter().chain(codes.scales()))
     }
 
-    /// A view of some of its pages, slots or heads: see [`Tensor::narrow`]. Heads stay whole.
+    /// A view of some of its pages, slots or heads: see [`Tensor::narrow`]. Heads stay whole. One
+    /// with remedies can only lose the ends of its pages.
     pub fn narrow(&self, axis: usize, start: u64, len: u64) -> Result<Self> {
         if axis == self.k.shape().len() - 1 {
             return Err(Error::parameter("axis", axis as f64, "any but the last"));
         }
+        if self.remedies.is_some() && (axis + 3, start) != (self.k.shape().len(), 0) {
+            return Err(Error::Conflict { first: "narrow", second: "remedies" });
+        }
         let v = self.v.as_ref().map(|v| v.narrow(axis, start, len)).transpose()?;
-        Ok(Self { k: self.k.narrow(axis, start, len)?, v, formats: self.formats })
+        Ok(Self {
+            k: self.k.narrow(axis, start, len)?,
+            v,
+            formats: self.formats,
+            remedies: self.remedies.clone(),
+        })
     }
 
     /// Stores `k` and `v` in `slots`, as [`AppendKv::new`] does. `v` may be `None`.
@@ -112,6 +144,7 @@ impl<'m> Cache<'m> {
     ) -> Result<AppendKv<'t, 'm>> {
         let mut call = AppendKv::new(k, &self.k, slots);
         call.cache_hadamard = [self.formats.keys.hadamard, self.formats.values.hadamard];
+        call.remedies = self.remedies.as_ref();
         match v.into() {
             Some(v) => Ok(call.values(v, self.values("v")?)),
             None => Ok(call),
@@ -125,7 +158,13 @@ impl<'m> Cache<'m> {
             return Err(Error::Conflict { first: preset.name(), second: "attend" });
         }
         let call = Attend::new(q, &self.k, self.values("attend")?, out);
-        Ok(Attend { key_hadamard: keys.hadamard, value_hadamard: values.hadamard, ..call })
+        let remedies = self.remedies.as_ref();
+        Ok(Attend {
+            key_hadamard: keys.hadamard,
+            value_hadamard: values.hadamard,
+            remedies,
+            ..call
+        })
     }
 
     /// Gathers and decodes `slots`, as [`ReadKv::by_rows`] does. `v_out` may be `None`.
@@ -150,7 +189,8 @@ impl<'m> Cache<'m> {
 
     /// Moves the keys to other positions, as [`Shift::new`] does.
     pub fn shift<'t>(&'t self, deltas: &'t Tensor<'m>, rope: &'t RopeTable) -> Shift<'t, 'm> {
-        Shift { hadamard: self.formats.keys.hadamard, ..Shift::new(&self.k, deltas, rope) }
+        let (hadamard, remedies) = (self.formats.keys.hadamard, self.remedies.as_ref());
+        Shift { hadamard, remedies, ..Shift::new(&self.k, deltas, rope) }
     }
 
     fn read<'t>(
@@ -159,7 +199,7 @@ impl<'m> Cache<'m> {
         v_out: Option<&'t Tensor<'m>>,
     ) -> Result<ReadKv<'t, 'm>> {
         let Formats { keys, values } = self.formats;
-        let call = ReadKv { key_hadamard: keys.hadamard, ..call };
+        let call = ReadKv { key_hadamard: keys.hadamard, remedies: self.remedies.as_ref(), ..call };
         let Some(v_out) = v_out else { return Ok(call) };
         Ok(ReadKv { value_hadamard: values.hadamard, ..call.values(self.values("v_out")?, v_out) })
     }

@@ -187,7 +187,8 @@ impl Preset {
                 &view(self.scales(), width / self.group(width), scales)?,
             ),
         };
-        Ok(Cache { k: cache(page.k)?, v: page.v.map(cache).transpose()?, formats: self.into() })
+        let (k, v) = (cache(page.k)?, page.v.map(cache).transpose()?);
+        Ok(Cache { k, v, formats: self.into(), remedies: None })
     }
 
     fn page(self, page_size: u64, heads: u64, head_size: u64) -> Result<Page> {

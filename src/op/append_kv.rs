@@ -3,7 +3,9 @@
 use super::check::{Accepts, together};
 use super::heads::check_head_size;
 use super::setters::setters;
-use super::{Call, Heads, Lane, Memory, Op, Operand, Role, Stages, Validate};
+use super::{
+    Call, Half, Heads, Lane, Memory, Op, Operand, Remedies, RemedyPlane, Role, Stages, Validate,
+};
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::rope::RopeTable;
@@ -58,6 +60,7 @@ pub struct AppendKv<'t, 'm> {
     pub reserved_slot: Option<u64>,
     /// The transforms that a [`Cache`](crate::Cache) stores K and V with, and its readers undo.
     pub(crate) cache_hadamard: [Option<u32>; 2],
+    pub(crate) remedies: Option<&'t RemedyPlane<'m>>,
 }
 
 impl<'t, 'm> AppendKv<'t, 'm> {
@@ -89,6 +92,7 @@ impl<'t, 'm> AppendKv<'t, 'm> {
             allow_fewer_rows: false,
             reserved_slot: None,
             cache_hadamard: [None; 2],
+            remedies: None,
         }
     }
 
@@ -141,12 +145,28 @@ impl<'t, 'm> AppendKv<'t, 'm> {
         let (v, cache) = memory.add_values((Role::V, v, Accepts::Floats), v_cache, keys)?;
         Ok(Some(Lane {
             cache: Some(cache),
+            remedies: self.remedies(memory, Half::Values, &cache)?,
             ..memory.lane(v, self.value_stages.then(self.cache_hadamard[1]))?
         }))
     }
 
+    /// A key without its value can't take a line, since the value there would be another token's.
+    fn remedies(
+        &self,
+        memory: &mut Memory<'t, 'm>,
+        half: Half,
+        cache: &Operand,
+    ) -> Result<Option<Remedies>> {
+        let lacks_values =
+            self.v.is_none() && self.remedies.is_some_and(|all| all.layout.sizes[1] > 0);
+        Ok(memory.add_remedies(self.remedies, half, cache)?.map(|own| own.claiming(!lacks_values)))
+    }
+
     /// Refuses what a cache's own transform would silently leave transformed, or transform twice.
     fn check_transforms(&self) -> Result<()> {
+        if self.k_out.is_some() && self.remedies.is_some_and(|plane| plane.layout.is_balanced) {
+            return Err(Error::Conflict { first: "k_out", second: "format.balanced" });
+        }
         let stages = [&self.query_stages, &self.key_stages, &self.value_stages];
         let first = match self.cache_hadamard {
             [None, None] => return Ok(()),
@@ -197,7 +217,9 @@ impl<'m> Validate<'m> for AppendKv<'_, 'm> {
         let stored = together(("k_cache", self.k_cache), ("rows", self.rows))?;
         let cache =
             stored.map(|(cache, _)| memory.add_cache(Role::KCache, cache, &k)).transpose()?;
+        let remedies = cache.map(|cache| self.remedies(&mut memory, Half::Keys, &cache));
         let mut heads = Heads::of(Lane {
+            remedies: remedies.transpose()?.flatten(),
             rotates: self.rope.is_some(),
             out: self.k_out.map(|out| memory.add_out(Role::KOut, out, &k)).transpose()?,
             cache,

@@ -2,7 +2,9 @@
 
 use super::check::Accepts;
 use super::setters::setters;
-use super::{Addressing, Call, Memory, Op, Operand, Role, Validate};
+use super::{
+    Addressing, Call, Copies, Half, Memory, Op, Operand, Remedies, RemedyPlane, Role, Validate,
+};
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::format::DType;
@@ -69,6 +71,7 @@ pub struct Attend<'t, 'm> {
     pub key_hadamard: Option<u32>,
     /// The one that V was written with. Without it, `out` stays transformed.
     pub value_hadamard: Option<u32>,
+    pub(crate) remedies: Option<&'t RemedyPlane<'m>>,
 }
 
 impl<'t, 'm> Attend<'t, 'm> {
@@ -96,6 +99,7 @@ impl<'t, 'm> Attend<'t, 'm> {
             soft_cap: None,
             key_hadamard: None,
             value_hadamard: None,
+            remedies: None,
         }
     }
 
@@ -211,6 +215,11 @@ impl<'m> Validate<'m> for Attend<'_, 'm> {
         let mut caches = self.caches(&mut memory, &q)?;
         let (indices, entries) = self.address(&mut memory, &mut caches, batches)?;
         let [k, v] = caches;
+        let keys = memory.add_remedies(self.remedies, Half::Keys, &k)?;
+        let values = memory.add_remedies(self.remedies, Half::Values, &v)?;
+        if let Some((indices, _)) = indices.zip(values) {
+            return Err(Error::Conflict { first: indices.role.name(), second: "format.exact" });
+        }
         Error::check_limit("the number of entries in a sequence", entries, MAX_COUNT)?;
         let queries = [batches, tokens, heads].into_iter().fold(1, u64::saturating_mul);
         Error::check_limit("the number of query heads in a call", queries, MAX_COUNT)?;
@@ -246,6 +255,7 @@ impl<'m> Validate<'m> for Attend<'_, 'm> {
             soft_cap: self.soft_cap,
             key_hadamard: self.key_hadamard,
             value_hadamard: self.value_hadamard,
+            remedies: [keys, values],
             scratch: 0,
         };
         memory.finish(device, Op::Attention(op), &[])
@@ -330,11 +340,22 @@ pub(crate) struct Attention {
     pub soft_cap: Option<f32>,
     pub key_hadamard: Option<u32>,
     pub value_hadamard: Option<u32>,
+    /// Those of K and of V. Both have copies or neither, and caches with copies are direct.
+    pub remedies: [Option<Remedies>; 2],
     /// The address of [`Role::Scratch`], on a back end that asks for it.
     pub scratch: u64,
 }
 
 impl Attention {
+    /// The address of the keys'.
+    pub fn balance(&self) -> Option<u64> {
+        self.remedies[0]?.balance
+    }
+
+    pub fn copies(&self) -> Option<[Copies; 2]> {
+        Some([self.remedies[0]?.copies?, self.remedies[1]?.copies?])
+    }
+
     /// The query heads that share one head of the caches.
     pub fn group_size(&self) -> u64 {
         self.q.shape[2].checked_div(self.k.shape[2]).unwrap_or(0)

@@ -2,7 +2,7 @@
 
 use arrayvec::ArrayVec;
 
-use super::{Attention, NormStyle, Operand, PositionScale, Role};
+use super::{Attention, NormStyle, Operand, PositionScale, Remedies, Role};
 use crate::rope::{Pairing, RopeTable};
 use crate::tensor::{Buffer, Tensor};
 
@@ -67,6 +67,10 @@ impl Op {
     #[inline]
     pub fn writes(&self, role: Role) -> bool {
         match self {
+            Self::Heads(op) if role == Role::Remedies => {
+                op.lanes.iter().any(|lane| lane.stage_flags().writes_copies)
+            }
+            Self::Move(_) if role == Role::Remedies => true,
             Self::Heads(op) => op.lanes.iter().flat_map(Lane::outputs).any(|out| {
                 out.role == role || out.group().is_some() && out.role.scales() == Some(role)
             }),
@@ -103,6 +107,8 @@ pub(crate) struct Move {
     pub scales: Option<[Operand; 2]>,
     /// The address of [`Role::Scratch`], if all rows must be read before any is written.
     pub staging: Option<u64>,
+    /// `dst` with its scales, and its copies, which a last pass renews from the moved slots.
+    pub renewal: Option<(Operand, Remedies)>,
 }
 
 /// Up to three lanes of heads that share their tokens, positions and rows.
@@ -187,8 +193,9 @@ pub(crate) struct CosSin {
     pub negates_sines: bool,
 }
 
-/// One of Q, K and V on its way: `src` → `src_hadamard` → norm → rotate → norm, if it comes after
-/// that → `position_scale` → `hadamard` → `out` and `cache`.
+/// One of Q, K and V on its way: `src` or its copy → `src_hadamard` → its balance undone → norm →
+/// rotate → norm, if it comes after that → `position_scale` → balance → `hadamard` → `out`, `cache`
+/// and a copy.
 ///
 /// A token whose index is padding or past the end writes nothing to `cache`. If `src` is indexed,
 /// its `out` becomes zero bytes.
@@ -198,6 +205,9 @@ pub(crate) struct Lane {
     pub src: Operand,
     /// The size of the Hadamard transform that `src` was written with.
     pub src_hadamard: Option<u32>,
+    /// Those that `src` was written with. A token's copy is that of the slot that its index names, or
+    /// else of its own place in `src`.
+    pub src_remedies: Option<Remedies>,
     /// The norm's eps, if there is a norm.
     pub norm: Option<f32>,
     pub style: NormStyle,
@@ -210,6 +220,8 @@ pub(crate) struct Lane {
     pub position_scale: Option<PositionScale>,
     /// Where there is also `src_hadamard`, the two are equal.
     pub hadamard: Option<u32>,
+    /// What this and `src_remedies` both have is the same.
+    pub remedies: Option<Remedies>,
     /// `[B, T, H, D]`, direct; may be `src`.
     pub out: Option<Operand>,
     /// Indexed, and may then be `src`; or the direct, second output of Q.
@@ -225,6 +237,7 @@ impl Lane {
         Self {
             src,
             src_hadamard,
+            src_remedies: None,
             norm,
             style,
             weight,
@@ -233,6 +246,7 @@ impl Lane {
             prefix: 0,
             position_scale,
             hadamard,
+            remedies: None,
             out,
             cache,
         }
@@ -241,7 +255,26 @@ impl Lane {
     /// Whether a head's elements depend on each other, Hadamard runs and blocks aside.
     pub fn needs_whole_heads(&self) -> bool {
         let is_grouped = |side: &Operand| side.group().is_some() || side.run > 1;
-        self.rotates || self.norm.is_some() || self.outputs().chain([&self.src]).any(is_grouped)
+        let has_stage = self.rotates || self.norm.is_some() || self.has_remedies();
+        has_stage || self.outputs().chain([&self.src]).any(is_grouped)
+    }
+
+    pub fn has_remedies(&self) -> bool {
+        self.src_remedies.is_some() || self.remedies.is_some()
+    }
+
+    /// The remedies of both its sides together.
+    pub fn all_remedies(&self) -> Option<Remedies> {
+        let (read, written) = (self.src_remedies, self.remedies);
+        let (a, b) = (written.or(read)?, read.or(written)?);
+        Some(Remedies { balance: a.balance.or(b.balance), copies: a.copies.or(b.copies), ..a })
+    }
+
+    /// The same lane for the heads from `first` on, but for its operands.
+    pub fn of_heads(self, first: u64) -> Self {
+        let [src_remedies, remedies] =
+            [self.src_remedies, self.remedies].map(|side| Some(side?.of_heads(first)));
+        Self { src_remedies, remedies, ..self }
     }
 
     pub fn outputs(&self) -> impl Iterator<Item = &Operand> {
@@ -258,6 +291,7 @@ impl Lane {
     pub fn keeps_bits(&self, output: &Operand) -> bool {
         let is_untouched =
             self.norm.is_none() && self.hadamard_size().is_none() && self.position_scale.is_none();
-        is_untouched && self.src.same_encoding(output) && !output.dtype.is_block()
+        let is_alike = self.src.same_encoding(output) && !output.dtype.is_block();
+        is_untouched && is_alike && !self.has_remedies()
     }
 }

@@ -200,7 +200,7 @@ fn check_apart(
 
 /// Takes two named arguments that need each other: both, or neither.
 #[inline]
-pub(super) fn together<A, B>(
+pub(crate) fn together<A, B>(
     (first, a): (&'static str, Option<A>),
     (second, b): (&'static str, Option<B>),
 ) -> Result<Option<(A, B)>> {

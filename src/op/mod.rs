@@ -10,6 +10,7 @@ mod move_kv;
 mod operand;
 mod passes;
 mod read_kv;
+mod remedies;
 mod role;
 mod rope;
 mod setters;
@@ -22,11 +23,15 @@ pub use append_kv::AppendKv;
 pub(crate) use attend::Attention;
 pub use attend::{Attend, MAX_ATTENTION_HEAD_SIZE};
 pub(crate) use call::{Call, CosSin, Heads, Lane, Memory, Move, Op, Rotation};
+pub(crate) use check::together;
 pub use copy::{Cpy, Set, SetRows};
 pub use move_kv::MoveKv;
 pub(crate) use operand::{Addressing, Operand, Rows, Scale};
 pub(crate) use passes::STAGING_BYTES;
 pub use read_kv::ReadKv;
+pub(crate) use remedies::{
+    Copies, FIRST_LINES, Half, LINES, Remedies, RemedyLayout, RemedyPlane, line_of,
+};
 pub(crate) use role::Role;
 pub use rope::{ApplyRope, RopeSetRows};
 pub use shift::Shift;

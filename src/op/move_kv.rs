@@ -2,7 +2,7 @@
 
 use super::check::{Accepts, is_same_view};
 use super::setters::setters;
-use super::{Call, Memory, Move, Op, Operand, Role, Validate};
+use super::{Call, Half, Memory, Move, Op, Operand, Remedies, RemedyPlane, Role, Validate};
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::tensor::Tensor;
@@ -36,6 +36,8 @@ pub struct MoveKv<'t, 'm> {
     /// Whether the moves are instead made one after another, so that each sees those before it. That
     /// is slow for long lists.
     pub in_order: bool,
+    /// Those of `dst`, whose copies of the destinations are renewed.
+    pub(crate) remedies: Option<(&'t RemedyPlane<'m>, Half)>,
 }
 
 impl<'t, 'm> MoveKv<'t, 'm> {
@@ -46,7 +48,16 @@ impl<'t, 'm> MoveKv<'t, 'm> {
         dst: &'t Tensor<'m>,
         to: &'t Tensor<'m>,
     ) -> Self {
-        Self { src, from, dst, to, by_pages: false, disjoint: false, in_order: false }
+        Self {
+            src,
+            from,
+            dst,
+            to,
+            by_pages: false,
+            disjoint: false,
+            in_order: false,
+            remedies: None,
+        }
     }
 
     /// Page `from[n]` of `src` goes to page `to[n]` of `dst`, whose pages are as long.
@@ -92,12 +103,17 @@ impl<'m> Validate<'m> for MoveKv<'_, 'm> {
         let elements = sizes.into_iter().fold(1, u64::saturating_mul);
         Error::check_limit("the number of elements to move", elements, 1 << 60)?;
         let scales = dynamic_scales(&memory, &src, &dst)?;
+        let remedies =
+            self.remedies.map(|(plane, half)| memory.add_remedies(Some(plane), half, &dst));
+        let copies = remedies.transpose()?.flatten().and_then(Remedies::only_copies);
+        let renewal = copies.map(|copies| (dst, copies));
         let [src, dst] = runs_as_heads(&memory, [src.codes(), dst.codes()])?;
         let both_scales = self.src.scales().zip(self.dst.scales()).filter(|_| scales.is_some());
         let is_in_place = is_same_view(self.src, self.dst)
             || both_scales.is_some_and(|(a, b)| is_same_view(a, b));
         let staging = (is_in_place && !self.disjoint && !self.in_order).then_some(0);
-        let op = Op::Move(Move { src, from, dst, to, in_order: self.in_order, scales, staging });
+        let in_order = self.in_order;
+        let op = Op::Move(Move { src, from, dst, to, in_order, scales, staging, renewal });
         memory.finish(device, op, &[(Role::Src, Role::Dst), (Role::SrcScales, Role::DstScales)])
     }
 }

@@ -15,7 +15,7 @@
 use std::convert::Infallible;
 
 use super::read_kv::carry_blocks;
-use super::{Addressing, Heads, Lane, Move, Op, Operand, Scale};
+use super::{Addressing, Heads, Lane, Move, Op, Operand, Remedies, Scale};
 use crate::format::DType;
 
 /// The most scratch that staging takes, unless the slices would get too narrow.
@@ -28,10 +28,16 @@ impl Op {
     #[inline]
     pub fn try_passes<E>(&self, mut visit: impl FnMut(&Self) -> Result<(), E>) -> Result<(), E> {
         match self {
-            Self::Move(op) => op.planes().try_for_each(|plane| plane.try_passes(&mut visit)),
+            Self::Move(op) => {
+                op.planes().try_for_each(|plane| plane.try_passes(&mut visit))?;
+                op.renewing_pass().map_or(Ok(()), |pass| visit(&Self::Heads(pass)))
+            }
             Self::Heads(op @ Heads { staging: Some(address), .. }) => {
+                let mut first_head = 0;
                 Slices::of_shift(op).each().try_for_each(|cache| {
-                    shift_passes(op, cache, *address).iter().try_for_each(&mut visit)
+                    let lane = Lane { src: cache, ..op.lanes[0].of_heads(first_head) };
+                    first_head += cache.shape[2];
+                    shift_passes(op, &lane, *address).iter().try_for_each(&mut visit)
                 })
             }
             _ => visit(self),
@@ -68,8 +74,17 @@ impl Move {
             let has_slots = !sides.iter().any(Operand::is_empty);
             let [src, dst] =
                 if has_slots { in_memory_order(sides) } else { sides.map(only_for_faults) };
-            Self { src, dst, scales: None, staging: self.staging.filter(|_| has_slots), ..*self }
+            let staging = self.staging.filter(|_| has_slots);
+            Self { src, dst, scales: None, staging, renewal: None, ..*self }
         })
+    }
+
+    /// Decodes the destinations into their copies.
+    pub fn renewing_pass(&self) -> Option<Heads> {
+        let (dst, copies) = self.renewal?;
+        let lane = Lane { remedies: Some(copies), ..Lane::of(dst) };
+        let (tokens, rows) = (self.to.shape[3], Some(self.to));
+        Some(Heads { batches: 1, tokens, rows, ..Heads::of(lane) })
     }
 
     fn try_passes<E>(self, visit: &mut impl FnMut(&Op) -> Result<(), E>) -> Result<(), E> {
@@ -113,24 +128,26 @@ fn only_for_faults(cache: Operand) -> Operand {
     Operand { shape: [pages, page_size, heads.min(1), width.min(cache.dtype.block_len())], ..cache }
 }
 
-/// What a shift's keys are staged as: their own bits, or f32 where those need a tensor of scales.
-fn staged_keys(cache: &Operand) -> Operand {
-    match cache.scales {
-        Some(_) => Operand { dtype: DType::F32, scale: Scale::None, ..*cache },
-        None => *cache,
+/// What a shift's keys are staged as: their own bits, or f32 where those don't say everything.
+fn staged_keys(lane: &Lane) -> Operand {
+    match lane.src.scales.is_some() || lane.stage_flags().reads_copies {
+        true => Operand { dtype: DType::F32, scale: Scale::None, ..lane.src },
+        false => lane.src,
     }
 }
 
-/// Reads the listed slots of `cache`, which is a slice of `op`'s, and shifts them on their way back.
-fn shift_passes(op: &Heads, cache: Operand, address: u64) -> [Op; 2] {
-    let [.., heads, width] = cache.shape;
-    let keys = staged_keys(&cache).staged(address, [1, op.tokens, heads, width]);
+/// Reads the listed slots of `lane`, which is a slice of `op`'s, and shifts them on their way back.
+fn shift_passes(op: &Heads, lane: &Lane, address: u64) -> [Op; 2] {
+    let (cache, [.., heads, width]) = (lane.src, lane.src.shape);
+    let keys = staged_keys(lane).staged(address, [1, op.tokens, heads, width]);
     let keys = keys.addressed(Addressing::Direct);
-    let mut gather = Lane { out: Some(keys), ..Lane::of(cache) };
+    let src_remedies = lane.src_remedies.and_then(Remedies::only_copies);
+    let mut gather = Lane { src_remedies, out: Some(keys), ..Lane::of(cache) };
     carry_blocks(&mut gather);
     let gather = Heads { batches: 1, tokens: op.tokens, rows: op.rows, ..Heads::of(gather) };
     let mut scatter = Heads { staging: None, ..op.clone() };
-    (scatter.lanes[0].src, scatter.lanes[0].cache) = (keys, Some(cache));
+    let src_remedies = lane.src_remedies.and_then(Remedies::only_balance);
+    scatter.lanes[0] = Lane { src: keys, src_remedies, cache: Some(cache), ..*lane };
     [gather, scatter].map(Op::Heads)
 }
 
@@ -151,8 +168,8 @@ impl Slices {
     }
 
     fn of_shift(op: &Heads) -> Self {
-        let cache = op.lanes[0].src;
-        Self { cache, slots: op.tokens, dtype: staged_keys(&cache).dtype, needs_whole_heads: true }
+        let (cache, dtype) = (op.lanes[0].src, staged_keys(&op.lanes[0]).dtype);
+        Self { cache, slots: op.tokens, dtype, needs_whole_heads: true }
     }
 
     fn head_bytes(&self) -> u64 {

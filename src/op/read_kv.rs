@@ -2,7 +2,7 @@
 
 use super::check::{Accepts, together};
 use super::setters::setters;
-use super::{Call, Heads, Lane, Memory, Op, Operand, Role, Rotation, Validate};
+use super::{Call, Half, Heads, Lane, Memory, Op, Operand, RemedyPlane, Role, Rotation, Validate};
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::rope::RopeTable;
@@ -43,6 +43,7 @@ pub struct ReadKv<'t, 'm> {
     pub key_hadamard: Option<u32>,
     /// The one that V was written with.
     pub value_hadamard: Option<u32>,
+    pub(crate) remedies: Option<&'t RemedyPlane<'m>>,
 }
 
 impl<'t, 'm> ReadKv<'t, 'm> {
@@ -59,6 +60,7 @@ impl<'t, 'm> ReadKv<'t, 'm> {
             rope: None,
             key_hadamard: None,
             value_hadamard: None,
+            remedies: None,
         }
     }
 
@@ -94,7 +96,9 @@ impl<'t, 'm> ReadKv<'t, 'm> {
                 return Err(memory.wrong_shape(Role::VCache, expected));
             }
         }
-        Ok(Some(Lane { out: Some(out), ..memory.decoding_lane(cache, self.value_hadamard)? }))
+        let src_remedies = memory.add_remedies(self.remedies, Half::Values, &cache)?;
+        let values = memory.decoding_lane(cache, self.value_hadamard)?;
+        Ok(Some(Lane { src_remedies, out: Some(out), ..values }))
     }
 
     fn page_table(
@@ -127,7 +131,8 @@ impl<'m> Validate<'m> for ReadKv<'_, 'm> {
             false => (slots, memory.add_indices(Role::Rows, self.indices, &out, false)?),
         };
         let keys = memory.decoding_lane(cache, self.key_hadamard)?;
-        let keys = Lane { rotates: self.rope.is_some(), out: Some(out), ..keys };
+        let src_remedies = memory.add_remedies(self.remedies, Half::Keys, &cache)?;
+        let keys = Lane { src_remedies, rotates: self.rope.is_some(), out: Some(out), ..keys };
         let [batches, tokens, ..] = out.shape;
         let mut heads = Heads { batches, tokens, rows: Some(rows), ..Heads::of(keys) };
         heads.lanes.extend(self.value_lane(&mut memory, (&out, &slots))?);
@@ -143,7 +148,8 @@ impl<'m> Validate<'m> for ReadKv<'_, 'm> {
 /// Blocks that no stage touches move as their bytes, which encoding them again could change. One
 /// head's bytes are seldom whole vectors of 16, so as many heads are joined as make them so.
 pub(super) fn carry_blocks(lane: &mut Lane) {
-    let is_untouched = lane.src.dtype.is_block() && lane.src_hadamard.is_none() && !lane.rotates;
+    let has_stage = lane.src_hadamard.is_some() || lane.rotates || lane.has_remedies();
+    let is_untouched = lane.src.dtype.is_block() && !has_stage;
     if let Some(out) = lane.out.filter(|out| is_untouched && lane.src.same_encoding(out)) {
         let (src, out) = (lane.src.as_bits(), out.as_bits());
         let count = 16 >> src.dtype.bytes(src.shape[3]).trailing_zeros().min(4);

@@ -24,7 +24,7 @@ roles! {
     Cache = "cache", Positions = "positions", Deltas = "deltas", CosSin = "cos_sin",
     Rows = "rows", Pages = "pages", From = "from", To = "to",
     Out = "out", Lse = "lse", Lengths = "lengths", Starts = "starts", Mask = "mask", Sinks = "sinks",
-    Scratch = "scratch",
+    Scratch = "scratch", Remedies = "remedies",
     SrcBias = "src_bias", QBias = "q_bias", KBias = "k_bias", VBias = "v_bias",
     SrcScales = "src.scales", DstScales = "dst.scales", CacheScales = "cache.scales",
     QOutScales = "q_out.scales", QCopyScales = "q_copy.scales",

@@ -2,7 +2,9 @@
 
 use super::check::Accepts;
 use super::setters::setters;
-use super::{Addressing, Call, Heads, Lane, Memory, Op, Operand, Role, Rotation, Validate};
+use super::{
+    Addressing, Call, Half, Heads, Lane, Memory, Op, Operand, RemedyPlane, Role, Rotation, Validate,
+};
 use crate::device::Device;
 use crate::error::Result;
 use crate::rope::RopeTable;
@@ -35,12 +37,13 @@ pub struct Shift<'t, 'm> {
     pub disjoint: bool,
     /// The [`Stages::hadamard`](crate::Stages::hadamard) that the cache was written with.
     pub hadamard: Option<u32>,
+    pub(crate) remedies: Option<&'t RemedyPlane<'m>>,
 }
 
 impl<'t, 'm> Shift<'t, 'm> {
     /// Shifts a whole cache.
     pub fn new(cache: &'t Tensor<'m>, deltas: &'t Tensor<'m>, rope: &'t RopeTable) -> Self {
-        Self { cache, deltas, rope, rows: None, disjoint: false, hadamard: None }
+        Self { cache, deltas, rope, rows: None, disjoint: false, hadamard: None, remedies: None }
     }
 
     setters! {
@@ -55,7 +58,14 @@ impl<'m> Validate<'m> for Shift<'_, 'm> {
         let mut memory = Memory::default();
         let cache = memory.add_heads(Role::Cache, self.cache, Accepts::CacheTypes)?;
         let lane = memory.decoding_lane(cache, self.hadamard)?;
-        let lane = Lane { rotates: true, hadamard: self.hadamard, ..lane };
+        let remedies = memory.add_remedies(self.remedies, Half::Keys, &cache)?;
+        let lane = Lane {
+            src_remedies: remedies,
+            rotates: true,
+            hadamard: self.hadamard,
+            remedies,
+            ..lane
+        };
         let deltas = memory.add(Role::Deltas, self.deltas, Accepts::Indices)?;
         let (heads, deltas) = match self.rows {
             // Listed slots are gathered, and scattered to where they came from.

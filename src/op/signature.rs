@@ -25,6 +25,8 @@ enum Shape {
         by_pages: bool,
         in_order: bool,
         moves_scales: bool,
+        /// The encoding and the head size of a cache whose copies are renewed.
+        renews: Option<(Encoding, u64)>,
     },
     Heads {
         lanes: [Option<LaneShape>; 3],
@@ -35,6 +37,7 @@ enum Shape {
     Attention {
         caches: [(Encoding, u64, Option<u32>); 2],
         caps_scores: bool,
+        remedies: [bool; 2],
     },
 }
 
@@ -73,15 +76,17 @@ impl Signature {
             Op::Cpy { src, dst } => Shape::Cpy { converts: !src.same_encoding(dst) },
             Op::Set { .. } => Shape::Set,
             Op::SetRows { .. } => Shape::SetRows,
-            Op::Move(Move { src, in_order, scales, .. }) => Shape::Move {
+            Op::Move(Move { src, in_order, scales, renewal, .. }) => Shape::Move {
                 by_pages: src.addressing == Addressing::Pages,
                 in_order: *in_order,
                 moves_scales: scales.is_some(),
+                renews: renewal.as_ref().map(|(dst, _)| (Encoding::of(dst), dst.shape[3])),
             },
             Op::Attention(op) => Shape::Attention {
                 caches: [(&op.k, op.key_hadamard), (&op.v, op.value_hadamard)]
                     .map(|(cache, hadamard)| (Encoding::of(cache), cache.shape[3], hadamard)),
                 caps_scores: op.soft_cap.is_some(),
+                remedies: [op.balance().is_some(), op.copies().is_some()],
             },
             Op::Heads(heads) => Shape::Heads {
                 allows_fewer_rows: heads.allows_fewer_rows,

@@ -57,11 +57,23 @@ pub(crate) struct StageFlags {
     /// Whether that transform comes before the other stages, and whether after them.
     pub hadamard_first: bool,
     pub hadamard_last: bool,
+    pub unbalances: bool,
+    pub balances: bool,
+    pub reads_copies: bool,
+    pub writes_copies: bool,
+    pub claims_lines: bool,
+}
+
+impl StageFlags {
+    pub fn has_remedies(&self) -> bool {
+        self.unbalances || self.balances || self.reads_copies || self.writes_copies
+    }
 }
 
 impl Lane {
     #[inline]
     pub fn stage_flags(&self) -> StageFlags {
+        let copies = self.remedies.and_then(|remedies| remedies.copies);
         StageFlags {
             norms: self.norm.is_some(),
             layer_norm: self.style.layer_norm,
@@ -72,6 +84,11 @@ impl Lane {
             hadamard_size: self.hadamard_size(),
             hadamard_first: self.src_hadamard.is_some(),
             hadamard_last: self.hadamard.is_some(),
+            unbalances: self.src_remedies.is_some_and(|remedies| remedies.balance.is_some()),
+            balances: self.remedies.is_some_and(|remedies| remedies.balance.is_some()),
+            reads_copies: self.src_remedies.is_some_and(|remedies| remedies.copies.is_some()),
+            writes_copies: copies.is_some(),
+            claims_lines: copies.is_some_and(|copies| copies.claims),
         }
     }
 }

@@ -1,6 +1,8 @@
 //! What the test binaries share.
 #![allow(dead_code, reason = "each test binary uses a part")]
 
+pub mod remedied;
+
 use std::fmt::Display;
 use std::io::Write;
 
@@ -35,6 +37,11 @@ pub fn is_on_host(device: &Device) -> bool {
 pub fn takes_subset(device: &Device) -> bool {
     let is_emulated = !device.info().kind().is_gpu() && !is_on_host(device);
     is_emulated && std::env::var_os("KVROPE_WHOLE").is_none()
+}
+
+/// Values between −1 and 1 that look random.
+pub fn wave(len: usize) -> Vec<f32> {
+    (1..=len).map(|n| (n as f64 * n as f64 * 0.7).sin() as f32).collect()
 }
 
 /// Says that this test leaves `part` out, such as a back end, or panics if `KVROPE_REQUIRE` names it.

@@ -19,6 +19,7 @@ mod presets;
 mod properties;
 mod reader;
 mod refusals;
+mod remedies;
 mod scales;
 mod stored;
 mod suite;
@@ -26,6 +27,7 @@ mod support;
 mod tokens;
 mod views;
 
+use common::wave;
 use kvrope::conformance::{self, Case, Launch, Outcome, Recipe};
 use kvrope::{Backend, Device};
 use pollster::block_on;
@@ -45,11 +47,6 @@ fn modelled(recipe: &Recipe) -> Case {
 
 fn on_cpu(case: &Case) -> Outcome {
     block_on(case.execute(&Device::reference(), Launch::Direct)).unwrap()
-}
-
-/// Values between −1 and 1 that look random.
-fn wave(len: usize) -> Vec<f32> {
-    (1..=len).map(|n| (n as f64 * n as f64 * 0.7).sin() as f32).collect()
 }
 
 fn all_bytes(tensor: &kvrope::Tensor<'_>) -> Vec<u8> {

@@ -5,6 +5,7 @@ use kvrope::wgpu30::{self, wgpu};
 use kvrope::{ApplyRope, Backend, Cpy, DType, Error, Rope, RopeMode, SetRows};
 use pollster::block_on;
 
+use crate::common::remedied;
 use crate::{Engine, request};
 
 /// Runs about `count` cases of each operation, spread over the suite, against the reference. Gives
@@ -57,6 +58,18 @@ fn caches_larger_than_a_binding_are_read_and_moved() {
         return;
     };
     assert!(most.iter().all(|&dispatches| dispatches > 2), "{most:?}");
+}
+
+#[test]
+fn an_exact_cache_is_cut_along_every_axis() -> kvrope::Result<()> {
+    // A binding holds the copies, but not a sequence. A grid holds a token or two.
+    let small_grid = wgpu::Limits { max_compute_workgroups_per_dimension: 2, ..Default::default() };
+    for (limits, entries) in [(small_bindings(80 << 10), 1200), (small_grid, 120)] {
+        let Some(Engine { device, .. }) = Engine::open(limits) else { return Ok(()) };
+        remedied::converse(&device, remedied::DEFAULT, entries, 64)?;
+        remedied::rearrange(&device, entries)?;
+    }
+    Ok(())
 }
 
 #[test]

@@ -34,8 +34,12 @@ struct AttentionSpec {
     DType mask;
     DType sinks;
     u32 caps_scores;
-    // The words at the start of shared memory that a long Hadamard transform needs.
-    u32 exchange_words;
+    u32 is_balanced;
+    // Whether scores need what the balance took from them. A plain softmax cancels it.
+    u32 restores_means;
+    u32 has_copies;
+    // At the start of shared memory: for a long Hadamard transform, and then the copies' scores.
+    u32 reserved_words;
 };
 
 // A run of bytes in each slot that is copied to shared memory as it is.
@@ -82,6 +86,7 @@ struct CacheArgs {
     OperandArgs codes;
     ScalesArgs scales;
     Rows rows;
+    RemedyArgs remedies;
 };
 
 struct PlaneArgs {

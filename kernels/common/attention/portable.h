@@ -17,6 +17,8 @@ class Portable {
     static constexpr u32 KEY_LANES = 8;
     // The entries whose loads a thread has in flight together.
     static constexpr u32 IN_FLIGHT = PORTABLE_STEP * KEY_LANES / ATTENTION_THREADS;
+    // The scores that a thread ends up with.
+    static constexpr u32 KEPT = IN_FLIGHT * QUERIES / KEY_LANES;
 
   public:
     KV_INLINE Portable(const Thread& thread, const AttentionSpec spec, const AttentionArgs& args)
@@ -28,11 +30,19 @@ class Portable {
                        [&](u32, u32 number) KV_LAMBDA { return slice.query(0, number); });
         const auto attend = [&](const Sequence& sequence, const Segment& segment) KV_LAMBDA {
             queries.load(sequence.batch, stored_queries(), query_pitch());
+            if (takes_copies(spec, segment.part))
+                queries.score_copies(sequence, stored_queries(), query_pitch());
+            float mean_scores[KEPT];
+            KV_UNROLL
+            for (u32 i = 0; i < KEPT; i++) {
+                const Query query = slice.query(0, (thread.index() * KEPT + i) % QUERIES);
+                mean_scores[i] = queries.mean_score(sequence.batch, query);
+            }
             Partial results[QUERIES];
             for (u32 done = 0; done < segment.tiles; done += PORTABLE_STEP / TILE) {
                 locate(sequence, segment, done);
                 thread.sync_group();
-                score(sequence.batch);
+                score(sequence.batch, mean_scores);
                 thread.sync_group();
                 weigh(sequence.batch, results);
                 thread.sync_group();
@@ -50,7 +60,7 @@ class Portable {
   private:
     // Shared memory holds a step's rows and scores, and then the queries.
     KV_INLINE i64* rows() const {
-        return reinterpret_cast<i64*>(thread.shared() + spec.exchange_words);
+        return reinterpret_cast<i64*>(thread.shared() + spec.reserved_words);
     }
     KV_INLINE float* scores() const { return reinterpret_cast<float*>(rows() + PORTABLE_STEP); }
     KV_INLINE float* stored_queries() const { return scores() + PORTABLE_STEP * QUERIES; }
@@ -66,8 +76,11 @@ class Portable {
         const u32 own = thread.index(), number = done + own / TILE;
         if (own >= PORTABLE_STEP) return;
         const u32 entry = sequence.tile_start(segment.tile(number)) + own % TILE;
-        const i64 row =
-            number < segment.tiles ? sequence.row_of(entry, sequence.load_index(entry)) : -1;
+        const bool is_copied =
+            spec.has_copies && Copies(args.k.remedies, sequence.batch).holds(entry);
+        const i64 row = number < segment.tiles && !is_copied
+                            ? sequence.row_of(entry, sequence.load_index(entry))
+                            : -1;
         bool is_shown = false;
         KV_UNROLL
         for (u32 n = 0; n < QUERIES; n++) {
@@ -96,7 +109,7 @@ class Portable {
         return has_any;
     }
 
-    KV_INLINE void score(u32 batch) const {
+    KV_INLINE void score(u32 batch, const float (&mean_scores)[KEPT]) const {
         const Reader keys = reader_of(spec.k, args.k);
         const u32 lane = thread.index() % KEY_LANES, first = thread.index() / KEY_LANES * IN_FLIGHT;
         float dots[IN_FLIGHT * QUERIES] = {};
@@ -121,7 +134,6 @@ class Portable {
             }
         }
         // At each round a lane keeps half of its sums, and is sent the other lane's share of those.
-        constexpr u32 KEPT = IN_FLIGHT * QUERIES / KEY_LANES;
         KV_UNROLL
         for (u32 mask = KEY_LANES / 2; mask > 0; mask /= 2) {
             KV_UNROLL
@@ -134,7 +146,8 @@ class Portable {
         }
         KV_UNROLL
         for (u32 i = 0; i < KEPT; i++) {
-            scores()[thread.index() * KEPT + i] += capped_score(spec, args, dots[i] * args.scale);
+            const float score = multiply_add(dots[i], args.scale, mean_scores[i]);
+            scores()[thread.index() * KEPT + i] += capped_score(spec, args, score);
         }
     }
 

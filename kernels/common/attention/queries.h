@@ -2,6 +2,7 @@
 // results on the way out. Both go through shared memory, eight elements a thread.
 #pragma once
 
+#include "access/remedies.h"
 #include "attention/schedule.h"
 #include "families/stages.h"
 
@@ -121,23 +122,69 @@ struct Queries {
 
     // The shared memory that a kernel has to itself.
     KV_INLINE float* shared() const {
-        return reinterpret_cast<float*>(thread.shared() + spec.exchange_words);
+        return reinterpret_cast<float*>(thread.shared() + spec.reserved_words);
     }
 
     // Puts them at `to`, `pitch` floats apart, and transformed as the keys were.
     KV_INLINE void load(u32 batch, float* to, u32 pitch) const {
         each_chunk(spec.k.head_size,
                    [&](bool exists, Query query, u32 number, u32 chunk) KV_LAMBDA {
-                       u64 from = address_of(args.q, {batch, query.token}, query.head) +
-                                  chunk * 8 * args.q.element;
                        float x[1][8] = {};
-                       KV_UNROLL
-                       for (u32 i = 0; i < 8; i++, from += args.q.element) {
-                           if (chunk * 8 + i < spec.k.head_size) x[0][i] = load_float(spec.q, from);
+                       load_given(batch, query, chunk, x[0]);
+                       if (spec.is_balanced) {
+                           const Balance<8> balance = balance_of(query, chunk);
+                           KV_UNROLL
+                           for (u32 i = 0; i < 8; i++) x[0][i] *= balance.scales[i];
                        }
                        transform(x, spec.k.hadamard);
                        if (exists) store_chunk(to + number * pitch + chunk * 8, x[0]);
                    });
+        thread.sync_group();
+    }
+
+    // What the balance's means add to each of a query's scores, where that matters.
+    KV_INLINE float mean_score(u32 batch, Query query) const {
+        float sum = 0.0f;
+        for (u32 chunk = 0; spec.restores_means && chunk < spec.k.head_size / 8; chunk++) {
+            float x[8] = {};
+            load_given(batch, query, chunk, x);
+            const Balance<8> balance = balance_of(query, chunk);
+            KV_UNROLL
+            for (u32 i = 0; i < 8; i++) sum = multiply_add(x[i], balance.means[i], sum);
+        }
+        return sum * args.scale;
+    }
+
+    // Scores a sequence's exact copies with the queries that `load` has put at `loaded`, a thread
+    // for each pair. They are few, and `conclude` weighs them in plain f32 too.
+    KV_INLINE void score_copies(const Sequence& sequence, const float* loaded, u32 pitch) const {
+        const Copies keys(args.k.remedies, sequence.batch);
+        KV_ROLLED
+        for (u32 item = thread.index(); item < room.heads * LINES * room.count;
+             item += room.threads) {
+            const u32 head = item / room.count / LINES, line = item / room.count % LINES;
+            const u32 number = head * room.width + item % room.count, entry = keys.entry_in(line);
+            const Query query = query_of(head, item % room.count);
+            const u64 key = keys.address(line) + copy_offset(args.k.remedies, cache_head(query), 0);
+            // The values would otherwise come from memory in several turns, at the very end.
+            const u64 value = Copies(args.v.remedies, sequence.batch).address(line) +
+                              copy_offset(args.v.remedies, cache_head(query), 0);
+            for (u32 byte = 0; byte < 2 * spec.v.head_size; byte += 128) prefetch(value + byte);
+            float dot = 0.0f;
+            for (u32 column = 0; column < spec.k.head_size; column += 8) {
+                float k[8], q[8];
+                load_copy(key + 2 * column, k);
+                load_chunk(loaded + number * pitch + column, q);
+                KV_UNROLL
+                for (int i = 0; i < 8; i++) dot = multiply_add(k[i], q[i], dot);
+            }
+            const Sight sight = sequence.sight_of(query);
+            const float score = multiply_add(dot, args.scale, mean_score(sequence.batch, query));
+            copy_scores(number)[line] =
+                sight.seen.has(entry)
+                    ? capped_score(spec, args, score) + sequence.mask_at(sight.mask, entry)
+                    : as_float(NEGATIVE_INFINITY);
+        }
         thread.sync_group();
     }
 
@@ -159,6 +206,7 @@ struct Queries {
             sum.total = exponential(sink - sum.greatest);
             sum.add_all<IN_FLIGHT>(exists ? teams : 0, size, chunk,
                                    [&](u32 team) KV_LAMBDA { return result(team, number); });
+            if (exists && takes_copies(spec, part)) weigh_copies(batch, query, number, chunk, sum);
             if (part == WHOLE) return write(sum, batch, query, chunk, exists);
             if (exists) sum.store(in_scratch(part, query), size, chunk);
         });
@@ -179,6 +227,48 @@ struct Queries {
             const u32 item = first + thread.index_here(), own = least(item, items - 1) / chunks;
             const u32 head = own % room.heads, number = own / room.heads;
             visit(item < items, query_of(head, number), head * room.width + number, item % chunks);
+        }
+    }
+
+    KV_INLINE void load_given(u32 batch, Query query, u32 chunk, float (&x)[8]) const {
+        u64 from =
+            address_of(args.q, {batch, query.token}, query.head) + chunk * 8 * args.q.element;
+        KV_UNROLL
+        for (u32 i = 0; i < 8; i++, from += args.q.element) {
+            if (chunk * 8 + i < spec.k.head_size) x[i] = load_float(spec.q, from);
+        }
+    }
+
+    KV_INLINE u32 cache_head(Query query) const { return divide(query.head, args.group_size); }
+
+    KV_INLINE Balance<8> balance_of(Query query, u32 chunk) const {
+        return load_balance<8>(args.k.remedies, cache_head(query), chunk * 8);
+    }
+
+    KV_INLINE float* copy_scores(u32 number) const { return shared() - (number + 1) * LINES; }
+
+    KV_INLINE void weigh_copies(u32 batch, Query query, u32 number, u32 chunk, Partial& sum) const {
+        constexpr u32 IN_FLIGHT = 8;
+        const float* scores = copy_scores(number);
+        float greatest = LEAST_FLOAT;
+        for (u32 line = 0; line < LINES; line++) greatest = larger(greatest, scores[line]);
+        sum.raise(greatest);
+        const Copies values(args.v.remedies, batch);
+        const u64 offset = copy_offset(args.v.remedies, cache_head(query), chunk * 8);
+        KV_ROLLED
+        for (u32 first = 0; first < LINES; first += IN_FLIGHT) {
+            Stored stored[IN_FLIGHT];
+            KV_UNROLL
+            for (u32 i = 0; i < IN_FLIGHT; i++)
+                stored[i] = load_bytes<16>(values.address(first + i) + offset);
+            KV_UNROLL
+            for (u32 i = 0; i < IN_FLIGHT; i++) {
+                float value[8];
+                decode_elements(BF16, stored[i], 1.0f, value);
+                // A hidden line may hold NaN.
+                if (as_bits(scores[first + i]) != NEGATIVE_INFINITY)
+                    sum.add(scores[first + i], 1.0f, value);
+            }
         }
     }
 

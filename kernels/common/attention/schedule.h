@@ -17,6 +17,11 @@ namespace kvrope {
 // The part of a segment that is a whole sequence.
 constexpr u32 WHOLE = ~0u;
 
+// The segment that starts a sequence also takes its exact copies. See `part_of`.
+KV_INLINE bool takes_copies(const AttentionSpec spec, u32 part) {
+    return spec.has_copies && part % 2 == 1;
+}
+
 // Some of a sequence's tiles. Its segments take them in turns:
 //
 //   segment:  0 1 2 0 1 2 0 1 2 0 1 0 1

@@ -6,6 +6,7 @@
 // before the wait, and every load is issued before the first is used.
 #pragma once
 
+#include "access/remedies.h"
 #include "access/scales.h"
 #include "families/norm.h"
 #include "families/rotate.h"
@@ -42,7 +43,7 @@ class Chunks : Seat<V, N, Specs> {
         // waits for memory twice.
         thread.sync_subgroup();
         load_late_indices(at, in);
-        transform(in);
+        transform(at, in);
         store_outputs(at, in);
     }
 
@@ -70,6 +71,8 @@ class Chunks : Seat<V, N, Specs> {
         i64 row;
         // Whether the source's row exists.
         bool found;
+        // The address of the token's exact copy, or 0.
+        u64 copy;
         u32 scales[3][N];
         Stored weights[2];
         Stored biases[2];
@@ -108,6 +111,10 @@ class Chunks : Seat<V, N, Specs> {
             if (lane.weight != ABSENT) prefetch(own.weight + dense_offset(lane.weight, 0));
             KV_IF (is_static(lane.codings[CACHE])) prefetch(scale_address<CACHE>(at.token, 0, 0));
         }
+        KV_IF (N < 4 && (lane.style & BALANCES) != 0) {
+            if (at.busy)
+                prefetch(remedies().balance + 8 * (first_head * lane.head_size + column(0)));
+        }
     }
 
     // First the indices that decide what is loaded, and then the source, scales and weights.
@@ -138,27 +145,45 @@ class Chunks : Seat<V, N, Specs> {
             in.row = row_of(args, spec.rows, spec.screens_rows, at.token, at.row);
         if (at.busy && !positions_come_first() && has_positions())
             load_positions(args, at.position, spec.sections, in.positions);
+        KV_IF ((lane.style & (READS_COPIES | WRITES_COPIES)) != 0) {
+            const bool is_indexed = lane.gathers || lane.scatters;
+            if (at.busy && (!is_indexed || u64(in.row) < own.rows.count)) {
+                const u32 place = lane.gathers ? at.in_src.index : 0;
+                in.copy = find_copy(Specs(*this), args, remedies(), at.token, u32(in.row), place);
+            }
+        }
     }
 
     // Decodes the source into `x`, and takes that through the stages.
-    KV_INLINE void transform(const Inputs& in) {
+    KV_INLINE void transform(const Addresses& at, const Inputs& in) {
         Angle angles[V] = {};
         KV_IF (lane.partner != UNROTATED) find_angles(seat(), args, in.steps, in.positions, angles);
         KV_UNROLL
         for (int n = 0; n < N; n++) {
             const float scale = scale_from(lane.codings[SRC], in.scales[SRC][n], own.src.factor);
             decode(lane.src, source[n], column(n), scale, x[n]);
+            KV_IF ((lane.style & READS_COPIES) != 0) {
+                if (at.live[n] && in.copy != 0) load_copy(copy_address(in, n), x[n]);
+            }
         }
         KV_IF (lane.hadamard_first != 0) apply_hadamard();
+        KV_IF ((lane.style & UNBALANCES) != 0) balance(at, true);
         KV_IF (lane.norm && !(lane.style & NORMS_LATE)) apply_norm(in.weights, in.biases);
         KV_IF (lane.partner != UNROTATED) rotate(thread, seat(), angles, x);
         KV_IF ((lane.style & NORMS_LATE) != 0) apply_norm(in.weights, in.biases);
         KV_IF ((lane.style & SCALES_BY_POSITION) != 0)
             multiply(position_scale(extras(), in.positions[0]));
+        KV_IF ((lane.style & BALANCES) != 0) balance(at, false);
         KV_IF (lane.hadamard_last != 0) apply_hadamard();
     }
 
     KV_INLINE void store_outputs(Addresses& at, Inputs& in) const {
+        KV_IF ((lane.style & WRITES_COPIES) != 0) {
+            KV_UNROLL
+            for (int n = 0; n < N; n++) {
+                if (at.live[n] && in.copy != 0) store_copy(copy_address(in, n), x[n]);
+            }
+        }
         KV_IF (lane.out.dtype != ABSENT) {
             KV_IF (lane.codings[OUT].group != 0)
                 fit_scales<OUT>(at.token, 0, at.live, in.found, in.scales[OUT]);
@@ -191,6 +216,11 @@ class Chunks : Seat<V, N, Specs> {
 
     KV_INLINE Base seat() const { return *this; }
     KV_INLINE const LaneExtras& extras() const { return args.extras.lanes[LANE]; }
+    KV_INLINE const RemedyArgs& remedies() const { return extras().remedies; }
+
+    KV_INLINE u64 copy_address(const Inputs& in, int n) const {
+        return in.copy + copy_offset(remedies(), head(n), column(n));
+    }
 
     // The bytes from the thread's first head to that of chunk `n`. A chunk past the last head reads
     // the first again, so that all loads share one branch.
@@ -279,6 +309,13 @@ class Chunks : Seat<V, N, Specs> {
     KV_INLINE void apply_norm(const Stored (&weights)[2], const Stored (&biases)[2]) {
         normalise(thread, seat(), own.eps, args.extras.lanes[LANE].weight_offset, weights, biases,
                   x);
+    }
+
+    KV_INLINE void balance(const Addresses& at, bool undoes) {
+        KV_UNROLL
+        for (int n = 0; n < N; n++) {
+            if (at.live[n]) apply_balance(remedies(), head(n), column(n), undoes, x[n]);
+        }
     }
 
     KV_INLINE void multiply(float factor) {

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "access/reader.h"
+#include "access/remedies.h"
 #include "families/stages.h"
 
 namespace kvrope {
@@ -54,7 +55,14 @@ class Piece : Specs {
         }
         if (spec.shifts && positions[0] == 0) length = 0;
         read(lane.gathers ? at.in_row : token, lane.gathers ? row : 0, start);
+        u64 copy = 0;
+        KV_IF ((lane.style & (READS_COPIES | WRITES_COPIES)) != 0) {
+            if (length != 0 && in_range)
+                copy = find_copy(Specs(*this), args, remedies(), token, u32(row), at.in_row.index);
+        }
+        KV_IF ((lane.style & READS_COPIES) != 0) exchange_copy(copy, false);
         KV_IF (lane.hadamard_first != 0) apply_hadamard();
+        KV_IF ((lane.style & UNBALANCES) != 0) balance(true);
         KV_IF (lane.norm && !(lane.style & NORMS_LATE)) normalise();
         KV_IF (lane.partner != UNROTATED) rotate(positions);
         KV_IF ((lane.style & NORMS_LATE) != 0) normalise();
@@ -62,8 +70,10 @@ class Piece : Specs {
             const float factor = position_scale(extras(), positions[0]);
             each([&](float& value, u32) KV_LAMBDA { value *= factor; });
         }
+        KV_IF ((lane.style & BALANCES) != 0) balance(false);
         KV_IF (lane.hadamard_last != 0) apply_hadamard();
 
+        KV_IF ((lane.style & WRITES_COPIES) != 0) exchange_copy(copy, true);
         KV_IF (lane.out.dtype != ABSENT) {
             write<OUT>(lane.out, own.out, piece_of(lane.out.dtype, own.out, token), token, 0);
         }
@@ -80,6 +90,7 @@ class Piece : Specs {
     static constexpr u32 SWEEP = STRIDED_THREADS * V;
 
     KV_INLINE const LaneExtras& extras() const { return args.extras.lanes[LANE]; }
+    KV_INLINE const RemedyArgs& remedies() const { return extras().remedies; }
 
     static KV_INLINE u64 bytes_before(u64 element, DType dtype, const OperandArgs& operand) {
         return (is_block(dtype) ? element / BLOCK : element) * operand.element;
@@ -140,6 +151,24 @@ class Piece : Specs {
                 x[pass][0][i] = found && column(pass, i) < length ? value[0] : 0.0f;
             }
         }
+    }
+
+    KV_INLINE void exchange_copy(u64 copy, bool stores) {
+        each([&](float& value, u32 column) KV_LAMBDA {
+            if (copy == 0 || column >= length) return;
+            const u64 address = copy + copy_offset(remedies(), head, column);
+            float own[1] = {value};
+            stores ? store_copy(address, own) : load_copy(address, own);
+            value = own[0];
+        });
+    }
+
+    KV_INLINE void balance(bool undoes) {
+        each([&](float& value, u32 column) KV_LAMBDA {
+            float own[1] = {value};
+            if (column < length) apply_balance(remedies(), head, column, undoes, own);
+            value = own[0];
+        });
     }
 
     // Of the head's elements, or of their squares.

@@ -4,6 +4,7 @@
 // They are copied as they are, whatever their format.
 #pragma once
 
+#include "access/remedies.h"
 #include "attention/schedule.h"
 #include "attention/stage.cuh"
 
@@ -41,6 +42,9 @@ class Feed {
             const PlaneArgs& own = args.planes[plane];
             origins[plane] = own.address + sequence.batch * own.batch + slice.first_head * own.head;
         }
+        KV_UNROLL
+        for (u32 i = 0; i < 2 * spec.attention.has_copies; i++)
+            copied[i] = Copies(args.k.remedies, sequence.batch).entry_in(i * 32 + lane);
         advance();
     }
 
@@ -53,6 +57,7 @@ class Feed {
             // The next indices would otherwise wait behind these copies.
             advance();
             copy_rows(row, stage);
+            if constexpr (spec.attention.has_copies) tile.flags &= ~copied_in(tile.first_entry);
             // The compiler would otherwise doubt that all lanes agree on the upcoming tile.
             Thread{}.sync_subgroup();
         }
@@ -61,6 +66,12 @@ class Feed {
     }
 
   private:
+    // A bit for each of a tile's entries that has an exact copy, which stands in for it.
+    KV_INLINE u32 copied_in(u32 first_entry) const {
+        const auto bit = [&](u32 entry) { return 1u << least(entry - first_entry, TILE); };
+        return union_of_lanes(bit(copied[0]) | bit(copied[1])) & Tile::PLAIN;
+    }
+
     // Picks the tile after this one, and starts loading its indices.
     KV_INLINE void advance() {
         while (shown == 0 && cursor < segment.tiles) look_ahead();
@@ -164,6 +175,9 @@ class Feed {
     Tile upcoming;
     u64 index = 0;
     u64 origins[4];
+    // The entries in the lane's two lines.
+    u32 copied[2];
+    static_assert(LINES <= 64);
 };
 
 }  // namespace kvrope

@@ -45,6 +45,7 @@ class QueryOperand {
     u32 pairs[Keys::STEPS][2];
     // Those of the lane's two columns: what turns a product into a score, and each span's sum.
     float factors[2];
+    float mean_scores[2];
     float span_sums[Keys::SPANS][4];
 
   private:
@@ -114,6 +115,8 @@ class TensorCores {
             if (number == TILES_AHEAD) queries.load(sequence.batch, staged, QUERY_PITCH);
             start_tile(number);
         }
+        if (takes_copies(attention, segment.part))
+            queries.score_copies(sequence, staged, QUERY_PITCH);
         QueryOperand<Keys> operands[OCTETS];
         Sight sights[OCTETS][2];
         KV_UNROLL
@@ -122,7 +125,9 @@ class TensorCores {
             operands[n].load(staged + own * QUERY_PITCH, lane, scale);
             KV_UNROLL
             for (u32 i = 0; i < 2; i++) {
-                const Sight own = sequence.sight_of(slice.query(head(), own_query(n, i)));
+                const Query query = slice.query(head(), own_query(n, i));
+                const Sight own = sequence.sight_of(query);
+                operands[n].mean_scores[i] = queries.mean_score(sequence.batch, query);
                 sights[n][i] = {{kept(own.seen.first), kept(own.seen.end)}, own.mask};
             }
         }
@@ -188,7 +193,8 @@ class TensorCores {
         constexpr AttentionSpec attention = spec.attention;
         KV_UNROLL
         for (u32 i = 0; i < 4 * OCTETS; i++) {
-            const float score = sums[i / 4][i % 4] * operands[i / 4].factors[i % 2];
+            float score = sums[i / 4][i % 4] * operands[i / 4].factors[i % 2];
+            if (attention.restores_means) score += operands[i / 4].mean_scores[i % 2];
             scores[i / 4][i % 4] = capped_score(attention, args, score) + biases[i / 4][i % 4];
         }
     }

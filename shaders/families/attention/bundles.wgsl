@@ -10,6 +10,8 @@
 
 struct Job {
     cache: CacheWindow,
+    // Of K and of V.
+    remedies: array<Remedies, 2>,
     sequences: u32,
     tokens: u32,
     // The query heads that share a head of the caches.

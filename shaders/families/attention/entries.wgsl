@@ -21,11 +21,15 @@ fn load_index(bundle: Bundle, number: u32) -> vec2u {
 // An entry that no query sees gets addresses that are bound, whatever they hold.
 fn find_entry(bundle: Bundle, number: u32, index: vec2u) -> Entry {
     let window = params.job.cache;
-    let is_in_range = (task.ranges.firsts <= vec4u(number)) & (vec4u(number) < task.ranges.ends);
-    var entry = Entry(heads_at(bundle, window.start), vec4(false), vec4f(0));
-    if !any(is_in_range) {
-        return entry;
+    let hidden = Entry(heads_at(bundle, window.start), vec4(false), vec4f(0));
+    if !any(in_range(number)) {
+        return hidden;
     }
+#if has_copies
+    if has_copy(params.job.remedies[0], bundle.sequence, number) {
+        return hidden;
+    }
+#end
 #if has_indices
     let row = checked_row(index, window.limit);
     let slot = select(page_and_entry_of(row, window), vec2u(row, number % window.page_size), $by_pages);
@@ -34,15 +38,24 @@ fn find_entry(bundle: Bundle, number: u32, index: vec2u) -> Entry {
     let slot = vec2u(bundle.sequence, number);
 #end
     if row == NOWHERE || address_in_window($k, window, slot) == NOWHERE {
-        return entry;
+        return hidden;
     }
-    entry.heads = heads_at(bundle, slot);
+    return with_mask(bundle, number, heads_at(bundle, slot));
+}
+
+fn in_range(number: u32) -> vec4<bool> {
+    return (task.ranges.firsts <= vec4u(number)) & (vec4u(number) < task.ranges.ends);
+}
+
+// For an entry that is in the range of some query.
+fn with_mask(bundle: Bundle, number: u32, heads: vec4u) -> Entry {
+    var entry = Entry(heads, vec4(false), vec4f(0));
 #if has_mask
 #for query in 4
     entry.bias[query] = decode_$mask(load_$mask(query_addresses($mask, bundle)[query], number)).x;
 #end
 #end
-    entry.is_seen = is_in_range & (bitcast<vec4u>(entry.bias) != vec4u(MINUS_INFINITY));
+    entry.is_seen = in_range(number) & (bitcast<vec4u>(entry.bias) != vec4u(MINUS_INFINITY));
     return entry;
 }
 
@@ -57,6 +70,9 @@ fn heads_at(bundle: Bundle, slot: vec2u) -> vec4u {
 
 fn scores_of(entry: Entry, products: vec4f) -> vec4f {
     var scores = products * params.job.score_scale;
+#if is_balanced
+    scores += mean_scores;
+#end
     if params.job.soft_cap != 0 {
         scores = params.job.soft_cap * precise_tanh(scores / params.job.soft_cap);
     }

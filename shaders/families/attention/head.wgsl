@@ -22,6 +22,11 @@ fn set_column(column: u32, x: vec4f) {
 #end
 }
 
+#if is_balanced
+// What the means of the keys add to each query's scores.
+var<private> mean_scores: vec4f;
+#end
+
 // Zeros fill the last chunk.
 fn load_queries(bundle: Bundle, thread: u32) {
     let rows = query_addresses($q, bundle);
@@ -31,9 +36,17 @@ fn load_queries(bundle: Bundle, thread: u32) {
 #for query in $queries
             x[query] = decode_$q(load_$q(rows[query], column)).x;
 #end
+#if is_balanced
+            let balance = load_balance(params.job.remedies[0], bundle.cache_head, column, 1);
+            mean_scores += x * balance.means.x;
+            x *= balance.scales.x;
+#end
         }
         set_column(column, x);
     }
+#if is_balanced
+    mean_scores = sum_of_all(mean_scores, thread) * params.job.score_scale * sqrt(f32(params.job.key_hadamard));
+#end
     hadamard(params.job.key_hadamard, KEY_SIZE, thread);
 }
 

@@ -61,14 +61,17 @@ fn key_product(entry: u32) -> vec4f {
     return product;
 }
 
-// Adds the tile's values to what is `kept` of the sums. Their weights are in `cells[0]`, and a
-// chunk's scale goes into its weight.
-fn add_values(thread: u32, kept: vec4f, sums: ptr<function, Sums>) {
+fn keep_sums(kept: vec4f, sums: ptr<function, Sums>) {
 #for quad in $value_quads
 #for index in 4
     (*sums)[4 * quad + index] *= kept;
 #end
 #end
+}
+
+// Adds the tile's values to the sums. Their weights are in `cells[0]`, and a chunk's scale goes into
+// its weight.
+fn add_values(thread: u32, sums: ptr<function, Sums>) {
     let chunk = thread % VALUE_MEMBERS;
     if chunk * VALUE_CHUNK >= VALUE_SIZE {
         return;

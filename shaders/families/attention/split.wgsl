@@ -61,13 +61,7 @@ fn run(group: u32, thread: u32, grid_rows: u32) {
         }
         workgroupBarrier();
 
-        let scores = scores_of(entry, key_product(thread));
-        let new_peak = raise_peak(peak, scores);
-        let kept = weight_of(peak, new_peak);
-        let weights = select(vec4f(0), weight_of(scores, new_peak), entry.is_seen);
-        peak = new_peak;
-        total = total * kept + weights;
-        cells[0][thread] = weights;
+        let kept = weigh(entry, key_product(thread), thread, &peak, &total);
         // A hidden value may be NaN, which a weight of 0 wouldn't cancel, so another takes its place.
         if is_needed && !any(entry.is_seen) {
             tile_heads[thread] = tile_heads[stand_in];
@@ -75,15 +69,34 @@ fn run(group: u32, thread: u32, grid_rows: u32) {
         workgroupBarrier();
 
         if is_needed {
-            add_values(thread, kept, &sums);
+            keep_sums(kept, &sums);
+            add_values(thread, &sums);
         }
         workgroupBarrier();
     }
+#if has_copies
+    if split == own.first_split && job.resumes == 0 {
+        take_copies(bundle, thread, &peak, &total, &sums);
+    }
+#end
 
     total = sum_of_all(total, thread);
     gather_sums(thread, &sums);
     hadamard(job.value_hadamard, VALUE_SIZE, thread);
     store_record(record_address(bundle, split), peak, total, thread);
+}
+
+// Every thread calls this. It leaves the entry's weights in `cells[0]`, and gives what is kept of the
+// earlier ones.
+fn weigh(entry: Entry, products: vec4f, thread: u32, peak: ptr<function, vec4f>, total: ptr<function, vec4f>) -> vec4f {
+    let scores = scores_of(entry, products);
+    let new_peak = raise_peak(*peak, scores);
+    let kept = weight_of(*peak, new_peak);
+    let weights = select(vec4f(0), weight_of(scores, new_peak), entry.is_seen);
+    *peak = new_peak;
+    *total = *total * kept + weights;
+    cells[0][thread] = weights;
+    return kept;
 }
 
 // Every thread calls this, and gets the greatest of the peak and of all their scores. After the first

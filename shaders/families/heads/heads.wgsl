@@ -30,6 +30,7 @@ struct LaneParams {
     writes_out: u32,
     cache: CacheWindow,
     source: CacheWindow,
+    remedies: Remedies,
     // Of `out` and of the cache.
     quantisers: array<QuantiserParams, 2>,
     // The rotated elements are `2 × pairs` from `offset` on.

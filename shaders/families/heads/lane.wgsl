@@ -2,10 +2,10 @@
 // Written plainly, it does this to each head of each token, leaving out the steps that a call lacks:
 //
 //     x = decode(load(source))             the token's own row, or a slot that an index names
-//     x = hadamard(x)                      undoes the transform of a cache that is read
+//     x = unbalance(hadamard(copy or x))   undoes the remedies of a cache that is read
 //     x = rotate(norm(x), position)        some models rotate first
-//     x = hadamard(x * position_scale)
-//     store(out, encode(x)); store(cache[slot], encode(x))
+//     x = hadamard(balance(x * position_scale))
+//     store(out, encode(x)); store(cache[slot], encode(x)); store(copy, x)
 //
 // A thread holds only some vectors of its heads, which coordinates.wgsl assigns. Three things keep
 // it near the speed of a copy:
@@ -21,14 +21,14 @@ fn lane_$lane(group: u32, thread: u32, tokens: u32) {
     // A thread keeps its columns and its entry of a page through all the moves. No other thread
     // writes what it reads, so its own order is all the synchronisation that they need.
     for (; member.token < tokens; member.token += params.job.tokens_per_index) {
-        process_token_$lane(member, thread);
+        process_token_$lane(member, thread, tokens);
     }
 #else
-    process_token_$lane(member, thread);
+    process_token_$lane(member, thread, tokens);
 #end
 }
 
-fn process_token_$lane(given: Member, thread: u32) {
+fn process_token_$lane(given: Member, thread: u32, tokens: u32) {
     var member = given;
 
     // Find the token. A thread without one stays only if its team has barriers to reach.
@@ -50,8 +50,13 @@ fn process_token_$lane(given: Member, thread: u32) {
     let rotation = shared_rotation_$lane(&member, positions);
     let row = checked_slot_$lane(slot);
     let destinations = destinations_$lane(member, row, 0);
+#if has_copies
+    let copy = find_copy_$lane(member, row, tokens);
+#else
+    let copy = NOWHERE;
+#end
 
-    stages_on_whole_heads_$lane(member, thread, positions, rotation, &words, &x);
+    stages_on_whole_heads_$lane(member, thread, positions, rotation, copy, &words, &x);
 
 #for vector_pair in $vector_pairs
 #if decodes_by_pair
@@ -60,6 +65,10 @@ fn process_token_$lane(given: Member, thread: u32) {
 #end
 #if rotates && !norms_late
     rotate_$lane(member, vector_pair, positions, rotation, &x);
+#end
+#if balances
+    balance_$lane(member, 2 * vector_pair, false, &x);
+    balance_$lane(member, 2 * vector_pair + 1, false, &x);
 #end
 #if !hadamard_last
     store_elements_$lane(member, vector_pair, destinations, &words, &x);
@@ -71,6 +80,9 @@ fn process_token_$lane(given: Member, thread: u32) {
 #for vector_pair in $vector_pairs
     store_elements_$lane(member, vector_pair, destinations, &words, &x);
 #end
+#end
+#if writes_copies
+    write_copy_$lane(member, copy, &x);
 #end
 
     // Blocks and dynamic scales depend on the neighbours' values, so they are stored last.
@@ -104,6 +116,7 @@ fn stages_on_whole_heads_$lane(
     thread: u32,
     positions: vec4u,
     rotation: Rotation,
+    copy: u32,
     words: ptr<function, Words_$lane>,
     x: ptr<function, Values_$lane>,
 ) {
@@ -112,12 +125,20 @@ fn stages_on_whole_heads_$lane(
     (*x)[vector] = decode_$src((*words)[vector]);
 #end
 #end
+#if reads_copies
+    read_copy_$lane(member, copy, x);
+#end
 #if shares_reads && cooperates
     // In place, other threads overwrite the blocks or the scales that this one has read.
     storageBarrier();
 #end
 #if hadamard_first
     hadamard_$lane(member, thread, x);
+#end
+#if unbalances
+#for vector in $vectors
+    balance_$lane(member, vector, true, x);
+#end
 #end
 #if rotates && norms_late
 #for vector_pair in $vector_pairs

@@ -16,7 +16,7 @@
 //! |---|---|
 //! | [`threads`] | which thread takes which part of a job |
 //! | [`copy`], [`piece`], [`heads`], [`attention`] | which tiles a part consists of |
-//! | [`side`], [`runs`] | where a token's heads and their scales lie |
+//! | [`side`], [`runs`], [`remedies`] | where a token's heads, their scales and their copies lie |
 //! | [`convert`] | which kernels take a tile from one encoding to another |
 //! | [`kernels`] | the arithmetic, written once for all instruction sets |
 
@@ -26,6 +26,7 @@ mod copy;
 mod heads;
 mod kernels;
 mod piece;
+mod remedies;
 mod runs;
 mod side;
 #[cfg(all(test, feature = "conformance"))]

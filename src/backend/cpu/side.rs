@@ -173,6 +173,10 @@ impl<'a, const WRITABLE: bool> Side<'a, WRITABLE> {
 }
 
 impl<'a, const WRITABLE: bool> View<'a, WRITABLE> {
+    pub fn plain(tile: Tile<'a, WRITABLE>) -> Self {
+        Self { codes: tile.into(), scaling: None }
+    }
+
     /// A head that has groups is never cut, so scales follow only the row.
     #[inline]
     pub fn at(&self, row: usize, column: usize) -> Self {

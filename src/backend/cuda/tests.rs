@@ -5,12 +5,12 @@ use std::fmt::Write as _;
 use std::io::Write as _;
 
 use super::nvrtc::Nvrtc;
-use crate::backend::native::recorder::suite_kernels;
+use crate::backend::native::recorder::{Recorder, suite_kernels};
 use crate::conformance::Launch;
 use crate::plan::native::attention::args;
 use crate::plan::native::launch;
 use crate::plan::native::{Kernel, source};
-use crate::{DType, plan};
+use crate::{Cache, DType, Formats, Result, plan};
 
 /// The versions whose files `KVROPE_TEST_NVRTC` lists, and the one that a device would find. Says so
 /// if there is none, or panics if `KVROPE_REQUIRE` names `nvrtc` or `cuda`.
@@ -146,6 +146,32 @@ fn every_variant_compiles() {
     }
 }
 
+/// Cases have no remedies, which only a `Cache` gives a call.
+#[test]
+fn the_kernels_with_remedies_compile() -> Result<()> {
+    let Some(&nvrtc) = installed().first() else { return Ok(()) };
+    let (device, recorder) = Recorder::open();
+    let slots = device.zeros(DType::I32, &[1])?;
+    for (format, size) in [("q4_0+hadamard=128", 128), ("f32", 24)] {
+        let formats: Formats = format!("{format}+balanced+exact").parse()?;
+        let cache = Cache::zeros(&device, formats, [1, 1 << 16, 2, size])?;
+        let heads = device.zeros(DType::Bf16, &[1, 2, size])?;
+        let out = device.zeros(DType::Bf16, &[1, 2, size])?;
+        device.run(&cache.append(&heads, &heads, &slots)?)?;
+        device.run(&cache.read_slots(&slots, &heads, &out)?)?;
+        device.run(&cache.attend(&heads, &out)?.soft_cap(50.0))?;
+    }
+    let kernels = recorder.take_kernels();
+    assert!(kernels.iter().any(|kernel| matches!(kernel, Kernel::TensorAttention(_))));
+    for kernel in kernels.iter().filter(|kernel| !matches!(kernel, Kernel::MergeAttention(_))) {
+        assert_compiles((nvrtc, 90), kernel.family(), &source::instance(kernel));
+        if let Kernel::Heads(spec) = kernel {
+            assert_compiles((nvrtc, 61), "strided", &source::instance(&Kernel::Strided(*spec)));
+        }
+    }
+    Ok(())
+}
+
 #[test]
 #[cfg(feature = "bench")]
 fn an_expanded_source_compiles_to_the_same_kernel() {
@@ -174,8 +200,11 @@ fn the_header_agrees_with_the_host() {
     facts.extend(named![UNROTATED, ADJACENT, OWN, SHUFFLED, SHARED]);
     facts.extend(named![DIVIDES, POWERS_OF_TWO, BY_WAY_OF_F16, BY_WAY_OF_BF16]);
     facts.extend(named![CENTRES, NORMS_LATE, OFFSETS_WEIGHT, SCALES_BY_POSITION]);
+    facts.extend(named![UNBALANCES, BALANCES, READS_COPIES, WRITES_COPIES, CLAIMS_LINES]);
     facts.extend(
         [
+            ("FIRST_LINES", crate::op::FIRST_LINES),
+            ("LINES", crate::op::LINES),
             ("TILE", args::TILE),
             ("ATTENTION_THREADS", args::ATTENTION_THREADS),
             ("PORTABLE_QUERIES", args::PORTABLE_QUERIES),

@@ -5,10 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::accessor::Accessor;
 use super::heads::hadamard;
+use super::remedies::Plane;
 use super::side::Side;
 use crate::error::Result;
 use crate::format::codec;
-use crate::op::{Attention, Memory, Operand};
+use crate::op::{Attention, Half, Memory, Operand};
 
 pub(super) fn run(op: &Attention, memory: &Memory<'_, '_>, fault: &AtomicBool) -> Result<()> {
     if op.out.is_empty() {
@@ -29,6 +30,7 @@ pub(super) fn run(op: &Attention, memory: &Memory<'_, '_>, fault: &AtomicBool) -
         mask: optional(op.mask)?,
         sinks: optional(op.sinks)?,
         lse: optional(op.lse)?,
+        plane: Plane::of(memory)?,
     };
     let [batches, tokens, ..] = op.q.shape;
     for batch in 0..batches {
@@ -54,6 +56,7 @@ struct Operands<'a> {
     mask: Option<Accessor<'a>>,
     sinks: Option<Accessor<'a>>,
     lse: Option<Accessor<'a>>,
+    plane: Option<Plane<'a>>,
 }
 
 /// A softmax that takes one entry at a time. Its sums are relative to the greatest score so far.
@@ -91,9 +94,8 @@ impl Operands<'_> {
             (head, self.q.values([batch, token, head, 0], op.q.shape[3]), softmax)
         }));
         for entry in self.seen(batch, token) {
-            let read = |cache, transform| self.read(cache, transform, [batch, entry], kv_head);
-            let pair = read(&self.k, op.key_hadamard).zip(read(&self.v, op.value_hadamard));
-            let Some((key, value)) = pair else { continue };
+            let read = |half| self.read(half, [batch, entry], kv_head);
+            let Some((key, value)) = read(Half::Keys).zip(read(Half::Values)) else { continue };
             for (head, q, softmax) in &mut queries {
                 let product: f64 = q.iter().zip(&key).map(|(&q, k)| f64::from(q) * k).sum();
                 softmax.add(self.score(product, [batch, token, *head, entry]), &value);
@@ -126,22 +128,26 @@ impl Operands<'_> {
     }
 
     /// One head of an entry, unless its index is padding or past the end.
-    fn read(
-        &self,
-        cache: &Side<'_>,
-        transform: Option<u32>,
-        [batch, entry]: [u64; 2],
-        head: u64,
-    ) -> Option<Vec<f64>> {
-        let view = &cache.codes.view;
+    fn read(&self, half: Half, [batch, entry]: [u64; 2], head: u64) -> Option<Vec<f64>> {
+        let (cache, transform, balance) = match half {
+            Half::Keys => (&self.k, self.op.key_hadamard, self.op.balance()),
+            Half::Values => (&self.v, self.op.value_hadamard, None),
+        };
+        let (view, size) = (&cache.codes.view, cache.codes.view.shape[3]);
         let at = [0, 0, batch, entry / view.tokens_an_index()];
         let index = self.indices.as_ref().and_then(|indices| indices.row(at));
         let [outer, inner] = cache.codes.locate([batch, entry], index, self.fault)?;
         let at = [outer, inner, head, 0];
-        let values = cache.decode(at, &cache.codes.read(at, view.shape[3]));
+        let copy = self.plane.as_ref().zip(self.op.copies()).and_then(|(plane, copies)| {
+            Some(plane.read(plane.line(&copies[half as usize], [outer, inner], size)?, head, size))
+        });
+        let values = copy.unwrap_or_else(|| cache.decode(at, &cache.codes.read(at, size)));
         let mut values = Vec::from_iter(values.into_iter().map(f64::from));
         if let Some(n) = transform {
             hadamard(&mut values, n as usize);
+        }
+        if let Some((plane, address)) = self.plane.as_ref().zip(balance) {
+            plane.balance(address, head, true, &mut values);
         }
         Some(values)
     }

@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::accessor::Accessor;
 use super::copy::batches;
+use super::remedies::Plane;
 use super::side::Side;
 use crate::error::Result;
-use crate::op::{Heads, Lane, Memory, Operand, Rotation};
+use crate::op::{Heads, Lane, Memory, Operand, Remedies, Rotation};
 
 /// One pair's two elements, and what turns them.
 #[derive(Clone, Copy)]
@@ -99,6 +100,7 @@ struct LaneAccessors<'a> {
     weight: Option<Vec<f32>>,
     bias: Option<Vec<f32>>,
     outputs: Vec<Side<'a>>,
+    plane: Option<Plane<'a>>,
 }
 
 impl<'a> LaneAccessors<'a> {
@@ -112,6 +114,7 @@ impl<'a> LaneAccessors<'a> {
             weight: lane.weight.map(values).transpose()?,
             bias: lane.bias.map(values).transpose()?,
             outputs: lane.outputs().map(|view| Side::new(view, memory)).collect::<Result<_>>()?,
+            plane: Plane::of(memory)?,
         })
     }
 
@@ -123,13 +126,32 @@ impl<'a> LaneAccessors<'a> {
             |side: &Side<'_>| side.codes.locate([token.batch, token.index], token.row, fault);
         let from = locate(&self.src);
         let outputs = Vec::from_iter(self.outputs.iter().filter_map(|to| Some((to, locate(to)?))));
+        // The cache is the last output, if there is any but for a read's.
+        let flags = self.lane.stage_flags();
+        let slot = if flags.reads_copies || self.outputs.is_empty() {
+            from
+        } else {
+            outputs.last().map(|last| last.1)
+        };
+        let copy = self.plane.as_ref().and_then(|plane| {
+            Some((plane, plane.line(&self.lane.all_remedies()?.copies?, slot?, src.shape[3])?))
+        });
         for head in (0..src.shape[2]).filter(|_| !token.is_still) {
             for (column, count) in batches(src.shape[3]) {
                 let read = from.map(|[outer, inner]| {
                     let at = [outer, inner, head, column];
                     let stored = self.src.codes.read(at, count);
-                    (self.stages(self.src.decode(at, &stored), token.position, &turns), stored)
+                    let values = match copy.filter(|_| flags.reads_copies) {
+                        Some((plane, line)) => plane.read(line, head, count),
+                        None => self.src.decode(at, &stored),
+                    };
+                    (self.stages(values, head, token.position, &turns), stored)
                 });
+                if let (Some((plane, line)), Some((values, _)), true) =
+                    (copy, &read, flags.writes_copies)
+                {
+                    plane.write(line, head, values);
+                }
                 for &(output, [outer, inner]) in &outputs {
                     let (at, view) = ([outer, inner, head, column], &output.codes.view);
                     let Some((values, stored)) = &read else {
@@ -147,12 +169,13 @@ impl<'a> LaneAccessors<'a> {
         }
     }
 
-    fn stages(&self, values: Vec<f32>, position: i32, turns: &[Turn]) -> Vec<f32> {
+    fn stages(&self, values: Vec<f32>, head: u64, position: i32, turns: &[Turn]) -> Vec<f32> {
         let mut x: Vec<f64> = values.into_iter().map(f64::from).collect();
         let Lane { src_hadamard, norm, style, position_scale, .. } = *self.lane;
         if let Some(n) = src_hadamard {
             hadamard(&mut x, n as usize);
         }
+        self.balance(self.lane.src_remedies, head, true, &mut x);
         if let Some(eps) = norm.filter(|_| !style.after_rope) {
             self.normalise(&mut x, eps);
         }
@@ -166,10 +189,19 @@ impl<'a> LaneAccessors<'a> {
         if let Some(factor) = position_scale.map(|position_scale| position_scale.at(position)) {
             x.iter_mut().for_each(|x| *x *= factor);
         }
+        self.balance(self.lane.remedies, head, false, &mut x);
         if let Some(n) = self.lane.hadamard {
             hadamard(&mut x, n as usize);
         }
         x.into_iter().map(|x| x as f32).collect()
+    }
+
+    fn balance(&self, remedies: Option<Remedies>, head: u64, undoes: bool, x: &mut [f64]) {
+        if let Some((plane, address)) =
+            self.plane.as_ref().zip(remedies.and_then(|own| own.balance))
+        {
+            plane.balance(address, head, undoes, x);
+        }
     }
 
     fn normalise(&self, x: &mut [f64], eps: f32) {

@@ -4,6 +4,7 @@ mod accessor;
 mod attention;
 mod copy;
 mod heads;
+mod remedies;
 mod side;
 
 use std::sync::atomic::AtomicBool;
@@ -39,11 +40,14 @@ impl Executor for Reference {
             Op::SetRows { src, rows, dst } => {
                 copy::set_rows(&operand(src)?, &operand(rows)?, &operand(dst)?, row_fault);
             }
-            Op::Move(Move { src, from, dst, to, scales, in_order, .. }) => {
+            Op::Move(op @ Move { src, from, dst, to, scales, in_order, .. }) => {
                 let scales = scales.as_ref().map(|[src, dst]| (src, dst));
                 for (src, dst) in [(src, dst)].into_iter().chain(scales) {
                     let operands = [operand(src)?, operand(from)?, operand(dst)?, operand(to)?];
                     copy::move_rows(operands, *in_order, row_fault);
+                }
+                if let Some(pass) = op.renewing_pass() {
+                    heads::run(&pass, &call.memory, row_fault)?;
                 }
             }
             Op::Heads(op) => heads::run(op, &call.memory, row_fault)?,

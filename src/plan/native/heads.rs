@@ -1,9 +1,9 @@
 //! Picks the variant of the heads or the strided family.
 
 use super::launch::{
-    ABSENT, BY_WAY_OF_BF16, BY_WAY_OF_F16, CENTRES, Coding, DIVIDES, HeadsSpec, LaneSpec,
-    NORMS_LATE, OFFSETS_WEIGHT, Output, POWERS_OF_TWO, SCALES_BY_POSITION, SHARED, STRIDED_THREADS,
-    UNROTATED,
+    ABSENT, BALANCES, BY_WAY_OF_BF16, BY_WAY_OF_F16, CENTRES, CLAIMS_LINES, Coding, DIVIDES,
+    HeadsSpec, LaneSpec, NORMS_LATE, OFFSETS_WEIGHT, Output, POWERS_OF_TWO, READS_COPIES,
+    SCALES_BY_POSITION, SHARED, STRIDED_THREADS, UNBALANCES, UNROTATED, WRITES_COPIES,
 };
 use super::seating::{self, is_dense, quantises};
 use super::{Kernel, Launch, Size, Target, heads_args};
@@ -105,6 +105,11 @@ pub(super) fn strided_lane(lane: &Lane) -> LaneSpec {
             (stages.norm_after_rope, NORMS_LATE),
             (stages.offsets_weight, OFFSETS_WEIGHT),
             (stages.scales_by_position, SCALES_BY_POSITION),
+            (stages.unbalances, UNBALANCES),
+            (stages.balances, BALANCES),
+            (stages.reads_copies, READS_COPIES),
+            (stages.writes_copies, WRITES_COPIES),
+            (stages.claims_lines, CLAIMS_LINES),
         ]),
         hadamard: stages.hadamard_size.unwrap_or(0),
         hadamard_first: stages.hadamard_first.into(),

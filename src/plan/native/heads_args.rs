@@ -3,11 +3,11 @@
 use super::heads::{SWEEP, coding};
 use super::launch::{
     Args, CosSinArgs, Extras, HeadsArgs, Indices, LaneArgs, LaneExtras, LaneSpec, OperandArgs,
-    Rows, STRIDED_THREADS, ScalesArgs,
+    RemedyArgs, Rows, STRIDED_THREADS, ScalesArgs,
 };
 use super::{Kernel, Launch, Target, below_limit};
 use crate::error::Result;
-use crate::op::{CosSin, Heads, Lane, Operand, PositionScale};
+use crate::op::{Copies, CosSin, Heads, Lane, Operand, PositionScale, Remedies};
 use crate::plan::Divisor;
 
 /// Enough that every lane fills whole groups, and few enough that all lanes run side by side.
@@ -129,6 +129,7 @@ fn fill_extras(extras: &mut Extras, op: &Heads) -> Result<()> {
 
 fn fill_lane_extras(extras: &mut LaneExtras, lane: &Lane) -> Result<()> {
     extras.weight_offset = lane.style.weight_offset.unwrap_or(0.0);
+    extras.remedies = remedy_args(lane.all_remedies());
     if let Some(bias) = &lane.bias {
         (extras.bias, extras.bias_stride) = (bias.address, bias.strides[3]);
     }
@@ -140,6 +141,19 @@ fn fill_lane_extras(extras: &mut LaneExtras, lane: &Lane) -> Result<()> {
         *args = side.map(scales_args).transpose()?.unwrap_or_default();
     }
     Ok(())
+}
+
+pub(super) fn remedy_args(remedies: Option<Remedies>) -> RemedyArgs {
+    let Some(Remedies { balance, copies, head_size, .. }) = remedies else {
+        return RemedyArgs::default();
+    };
+    let args = RemedyArgs {
+        balance: balance.unwrap_or(0),
+        head_size: head_size as u32,
+        ..RemedyArgs::default()
+    };
+    let Some(Copies { header, lines, pitch, entries, .. }) = copies else { return args };
+    RemedyArgs { header, lines, pitch, entries: Divisor::new(entries), ..args }
 }
 
 pub(super) fn scales_args(codes: &Operand) -> Result<ScalesArgs> {

@@ -36,6 +36,11 @@ pub const CENTRES: u32 = 1;
 pub const NORMS_LATE: u32 = 2;
 pub const OFFSETS_WEIGHT: u32 = 4;
 pub const SCALES_BY_POSITION: u32 = 8;
+pub const UNBALANCES: u32 = 16;
+pub const BALANCES: u32 = 32;
+pub const READS_COPIES: u32 = 64;
+pub const WRITES_COPIES: u32 = 128;
+pub const CLAIMS_LINES: u32 = 256;
 
 macro_rules! mirrored {
     ($(struct $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {
@@ -116,8 +121,12 @@ mirrored! {
         range: f32, inverse_range: f32, least_peak: f32, least_scale: f32,
     }
 
+    struct RemedyArgs {
+        balance: u64, header: u64, lines: u64, pitch: u64, entries: Divisor, head_size: u32,
+    }
+
     struct LaneExtras {
-        scales: [ScalesArgs; 3], bias: u64, bias_stride: u64,
+        scales: [ScalesArgs; 3], remedies: RemedyArgs, bias: u64, bias_stride: u64,
         weight_offset: f32, beta: f32, period: u32, shift: u32,
     }
 

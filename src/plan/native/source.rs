@@ -12,6 +12,7 @@ pub const HEADERS: &[(&str, &str)] = headers![
     "common" / "access/chunk.h",
     "common" / "access/index.h",
     "common" / "access/reader.h",
+    "common" / "access/remedies.h",
     "common" / "access/scales.h",
     "common" / "access/team.h",
     "common" / "access/token.h",

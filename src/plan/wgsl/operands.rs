@@ -10,7 +10,9 @@ const FIRST_LANE: usize = 2;
 pub(crate) const SOURCE_ROWS: usize = FIRST_LANE + LANES * LaneOperands::COUNT;
 /// The caller's table of angles.
 pub(crate) const COS_SIN: usize = SOURCE_ROWS + 1;
-pub(crate) const OPERANDS: usize = COS_SIN + 1;
+/// The plane of a cache's balance and copies.
+pub(crate) const REMEDIES: usize = COS_SIN + 1;
+pub(crate) const OPERANDS: usize = REMEDIES + 1;
 
 /// A copy has the operands of the first lane.
 pub(crate) const SRC: usize = LaneOperands::of(0).src;
@@ -60,7 +62,7 @@ impl LaneOperands {
         Self { src, out: src + 1, cache: src + 2, weight: src + 6, bias: src + 7 }
     }
 
-    /// Gives the lane that `op` belongs to. Positions, indices and angles belong to none.
+    /// Gives the lane that `op` belongs to. Positions, indices, angles and remedies belong to none.
     pub fn lane_of(op: usize) -> Option<usize> {
         (FIRST_LANE..SOURCE_ROWS).contains(&op).then(|| (op - FIRST_LANE) / Self::COUNT)
     }

@@ -4,6 +4,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::LANES;
+use crate::op;
 use crate::plan::MAX_AXES;
 
 macro_rules! shader_structs {
@@ -48,6 +49,10 @@ shader_structs! {
 
     struct CacheWindow { start: [u32; 2], size: [u32; 2], page_size: u32, limit: u32, is_scratch: u32, first_pair: u32 } + 0
 
+    struct Remedies {
+        balance: u32, header: u32, lines: u32, pitch: u32, entries: u32, head_size: u32, first_slot: u32,
+    } + 1
+
     struct QuantiserParams { scale: f32, range: f32, least_peak: f32, least_scale: f32 } + 0
 
     struct LaneParams {
@@ -61,6 +66,7 @@ shader_structs! {
         writes_out: u32,
         cache: CacheWindow,
         source: CacheWindow,
+        remedies: Remedies,
         quantisers: [QuantiserParams; 2],
         offset: u32,
         weight_offset: f32,
@@ -89,6 +95,7 @@ shader_structs! {
 
     struct AttentionParams {
         cache: CacheWindow,
+        remedies: [Remedies; 2],
         sequences: u32,
         tokens: u32,
         group_size: u32,
@@ -107,4 +114,19 @@ shader_structs! {
         soft_cap: f32,
         merged_columns: u32,
     } + 2
+}
+
+impl Remedies {
+    /// For a dispatch whose sequences start at `first_sequence`.
+    pub fn of(remedies: Option<op::Remedies>, first_sequence: u64) -> Self {
+        let Some(own) = remedies else { return Self::default() };
+        let offset = |address: u64| (address - own.plane().address) as u32;
+        let (balance, head_size) = (own.balance.map_or(0, offset), own.head_size as u32);
+        let balanced = Self { balance, head_size, ..Self::default() };
+        let Some(op::Copies { header, lines, pitch, entries, .. }) = own.copies else {
+            return balanced;
+        };
+        let [header, lines] = [header, lines].map(|first| offset(first + first_sequence * pitch));
+        Self { header, lines, pitch: pitch as u32, entries: entries as u32, ..balanced }
+    }
 }

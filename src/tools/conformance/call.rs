@@ -126,6 +126,7 @@ impl Case {
                 ..Shift::new(t("cache"), t("deltas"), rope)
             },
             (OpName::ReadKv, ..) => &ReadKv {
+                remedies: None,
                 k_cache: t("k_cache"),
                 indices: optional("pages").unwrap_or_else(|| t("rows")),
                 by_pages: optional("pages").is_some(),
@@ -138,6 +139,7 @@ impl Case {
                 value_hadamard: hadamard("v"),
             },
             (OpName::MoveKv, ..) => &MoveKv {
+                remedies: None,
                 src: t("src"),
                 from: optional("from_pages").unwrap_or_else(|| t("from")),
                 dst: t("dst"),

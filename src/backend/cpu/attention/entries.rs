@@ -16,7 +16,7 @@ use crate::backend::cpu::convert::convert;
 use crate::backend::cpu::kernels::{ENTRIES, Region, Scratch};
 use crate::backend::cpu::side::{Offsets, Place, Side, View};
 use crate::backend::cpu::tile::{Input, Size, Tile};
-use crate::op::{Addressing, Attention, Memory, Operand};
+use crate::op::{Addressing, Attention, LINES, Memory, Operand};
 
 /// K or V, whose tiles have one head of an entry in each row.
 pub(super) struct Cache<'a> {
@@ -167,6 +167,8 @@ pub(super) struct Stretch {
 pub(super) struct Listing {
     pub stretches: ArrayVec<Stretch, ENTRIES>,
     pub rows: usize,
+    /// Whether they come from their exact copies.
+    pub are_copies: bool,
     /// The block's other tokens, counted from its first, see none of them.
     pub tokens: Range<usize>,
 }
@@ -218,25 +220,66 @@ impl Attender<'_> {
         mut visit: impl FnMut(&Listing, &Listing),
     ) {
         let [mut due, mut tile] = [&mut Listing::default(), &mut Listing::default()];
-        for first in entries.clone().step_by(ENTRIES) {
-            let chunk = self.chunk(block, seen, first..entries.end.min(first + ENTRIES));
-            self.for_each_stretch(block, &chunk, |mut entries, mut offsets| {
+        let mut list =
+            |mut entries: Range<usize>, mut offsets, tokens: &Range<usize>, are_copies| {
                 while !entries.is_empty() {
-                    let len = entries.len().min(self.room.rows - tile.rows);
-                    self.append(tile, entries.start..entries.start + len, offsets);
-                    tile.tokens = hull(tile.tokens.clone(), chunk.tokens.clone());
-                    (entries.start, offsets) = (entries.start + len, self.later(offsets, len));
-                    if tile.rows == self.room.rows {
+                    if tile.rows == self.room.rows || tile.rows > 0 && tile.are_copies != are_copies
+                    {
                         visit(due, tile);
                         swap(&mut due, &mut tile);
                         tile.clear();
                     }
+                    let len = entries.len().min(self.room.rows - tile.rows);
+                    (tile.are_copies, tile.tokens) =
+                        (are_copies, hull(tile.tokens.clone(), tokens.clone()));
+                    self.append(tile, entries.start..entries.start + len, offsets);
+                    (entries.start, offsets) =
+                        (entries.start + len, self.later(are_copies, offsets, len));
                 }
+            };
+        let mut copied = self.copied(block, &entries).into_iter().peekable();
+        let mut shown_copies = ArrayVec::<_, { LINES as usize }>::new();
+        for first in entries.clone().step_by(ENTRIES) {
+            let mut chunk = self.chunk(block, seen, first..entries.end.min(first + ENTRIES));
+            while let Some((entry, offsets)) = copied.next_if(|own| own.0 < first + ENTRIES) {
+                if chunk.unmasked >> (entry - first) & 1 == 1 {
+                    shown_copies.push((entry, offsets, chunk.tokens.clone()));
+                }
+                chunk.unmasked &= !(1 << (entry - first));
+            }
+            self.for_each_stretch(block, &chunk, |run, offsets| {
+                list(run, offsets, &chunk.tokens, false)
             });
+        }
+        for (entry, offsets, tokens) in shown_copies {
+            list(entry..entry + 1, offsets, &tokens, true);
         }
         visit(due, tile);
         due.clear();
         visit(tile, due);
+    }
+
+    /// K and V, or their exact copies.
+    pub(super) fn caches(&self, are_copies: bool) -> [&Cache<'_>; 2] {
+        match self.copies.as_ref().filter(|_| are_copies) {
+            Some([(_, k), (_, v)]) => [k, v],
+            None => [&self.k, &self.v],
+        }
+    }
+
+    /// Those of `entries` that have copies, in order, and the offsets of those in K and in V.
+    fn copied(
+        &self,
+        block: &Block,
+        entries: &Range<usize>,
+    ) -> ArrayVec<(usize, [Offsets; 2]), { LINES as usize }> {
+        let Some([(k, _), (v, _)]) = &self.copies else { return ArrayVec::new() };
+        let sequence = block.batch as u64;
+        let held = k.held(sequence).filter(|(entry, _)| entries.contains(entry));
+        let located = |(entry, line)| (entry, [k, v].map(|own| [own.offset(sequence, line), 0]));
+        let mut copied = ArrayVec::from_iter(held.map(located));
+        copied.sort_unstable();
+        copied
     }
 
     fn chunk(&self, block: &Block, seen: &[Range<usize>], entries: Range<usize>) -> Chunk {
@@ -291,14 +334,15 @@ impl Attender<'_> {
             let offsets = |cache: &Cache<'_>| cache.side.offsets(&self.context, &place);
             let Some((k, v)) = offsets(&self.k).zip(offsets(&self.v)) else { continue };
             for run in ones(chunk.unmasked & page) {
-                let offsets = self.later([k, v], run.start - skipped);
+                let offsets = self.later(false, [k, v], run.start - skipped);
                 visit(chunk.first + run.start..chunk.first + run.end, offsets);
             }
         }
     }
 
-    fn later(&self, [k, v]: [Offsets; 2], entries: usize) -> [Offsets; 2] {
-        [advanced(k, self.k.entry_strides, entries), advanced(v, self.v.entry_strides, entries)]
+    fn later(&self, are_copies: bool, offsets: [Offsets; 2], entries: usize) -> [Offsets; 2] {
+        let caches = self.caches(are_copies);
+        [0, 1].map(|n| advanced(offsets[n], caches[n].entry_strides, entries))
     }
 
     fn append(&self, tile: &mut Listing, entries: Range<usize>, offsets: [Offsets; 2]) {
@@ -306,7 +350,7 @@ impl Attender<'_> {
         tile.rows += entries.len();
         if let Some(last) = tile.stretches.last_mut()
             && last.entries.end == entries.start
-            && self.later(last.offsets, last.entries.len()) == offsets
+            && self.later(tile.are_copies, last.offsets, last.entries.len()) == offsets
         {
             last.entries.end = entries.end;
         } else {

@@ -31,9 +31,10 @@ use worker::{Room, Worker};
 
 use super::Context;
 use super::kernels::{Scratch, Sink};
+use super::remedies::{self, Copies};
 use super::tile::{Input, Tile};
 use crate::DType;
-use crate::op::{Attention, Memory, Operand, Role};
+use crate::op::{self, Attention, Memory, Operand, Role};
 
 /// For the results of splits. Only what they use is ever touched.
 pub(super) const SCRATCH_BYTES: u64 = 8 << 20;
@@ -46,6 +47,9 @@ pub(super) struct Attender<'a> {
     q: PerQuery<'a, false>,
     k: Cache<'a>,
     v: Cache<'a>,
+    balance: Option<Input<'a>>,
+    /// Those of K and of V, each also as a cache whose entries are lines.
+    copies: Option<[(Copies<'a, false>, Cache<'a>); 2]>,
     mask: Option<PerQuery<'a, false>>,
     sinks: Option<Input<'a>>,
     out: PerQuery<'a, true>,
@@ -84,7 +88,13 @@ impl<'a> Attender<'a> {
             Operand { strides: [batch, token, head, 4], ..lse }
         });
         let scratch = context.tile(memory, Role::Scratch, DType::F32, op.scratch);
+        let copies = |own: &op::Copies, cache: &Operand| {
+            let lines = Cache::new(context, memory, &own.view(cache), None);
+            (Copies::new(context, memory, own, cache.shape[3]), lines)
+        };
         Self {
+            balance: op.balance().map(|at| remedies::balance(context, memory, at, op.k.shape[3])),
+            copies: op.copies().map(|[k, v]| [copies(&k, &op.k), copies(&v, &op.v)]),
             context,
             blocks: Blocks::new(op, room.most_queries()),
             room,

@@ -106,21 +106,28 @@ impl<'a> Worker<'a> {
         let seen = block.tokens.clone().map(|n| job.sight.seen(&job.context, block.batch, n));
         let seen = ArrayVec::<_, TOKENS>::from_iter(seen);
         for kv_head in block.kv_heads.clone() {
-            self.load_queries(block, kv_head);
             self.start(block, kv_head, slot.is_none());
+            self.load_queries(block, kv_head);
         }
         job.for_each_tile(block, &seen, entries, |tile, next| self.take(block, &seen, tile, next));
         block.kv_heads.clone().for_each(|kv_head| self.finish(block, kv_head, slot));
     }
 
-    /// The Hadamard transform keeps products, so the queries take it in place of all the keys.
+    /// The queries make up for the balance and the Hadamard transform of all the keys.
     fn load_queries(&mut self, block: &Block, kv_head: usize) {
-        let Attender { context, q, k, room, .. } = self.job;
+        let Attender { context, q, k, balance, scale, room, .. } = self.job;
         let size = Size { rows: block.members.len(), width: k.width };
         for (at, queries) in block.groups(kv_head) {
-            let own = as_tile(self.queries, room.key).at(queries.start, 0);
-            convert(context.kernels, &q.at(at), &own, size);
+            let rows = &mut self.queries[queries.start * room.key..];
+            convert(context.kernels, &q.at(at), &as_tile(rows, room.key), size);
+            if let Some(numbers) = balance.map(|all| all.row(kv_head, all.pitch)) {
+                for (query, softmax) in rows.chunks_mut(room.key).zip(&mut self.softmaxes[queries])
+                {
+                    softmax.mean_score = scale * context.kernels.balance_query(query, numbers);
+                }
+            }
             if let Some(n) = k.hadamard {
+                let own = as_tile(rows, room.key);
                 context.kernels.hadamard(&own.input(), &own, size, n as usize);
             }
         }
@@ -143,8 +150,9 @@ impl<'a> Worker<'a> {
 
     /// Takes a tile, and fetches the next meanwhile.
     fn take(&mut self, block: &Block, seen: &[Range<usize>], tile: &Listing, next: &Listing) {
-        let (Attender { context, k, v, room, .. }, heads) = (self.job, &block.kv_heads);
-        let regions = [k, v].into_iter().enumerate().flat_map(|(n, cache)| {
+        let (Attender { context, room, .. }, heads) = (self.job, &block.kv_heads);
+        let caches = self.job.caches(next.are_copies);
+        let regions = caches.into_iter().enumerate().flat_map(|(n, cache)| {
             let all = next.stretches.iter();
             all.flat_map(move |own| cache.regions(own.offsets[n], own.entries.len(), heads.clone()))
         });
@@ -197,7 +205,7 @@ impl<'a> Worker<'a> {
 
     /// Cache 0 is K, and cache 1 is V.
     fn decode(&mut self, tile: &Listing, kv_head: usize, cache: usize, width: usize) {
-        let (own, to) = ([&self.job.k, &self.job.v][cache], as_tile(self.tile, width));
+        let (own, to) = (self.job.caches(tile.are_copies)[cache], as_tile(self.tile, width));
         for stretch in &tile.stretches {
             let size = Size { rows: stretch.entries.len(), width: own.width };
             let from = own.head(stretch.offsets[cache], kv_head);

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
+use super::remedied::Remedied;
 use super::{Room, Token};
 use crate::DType;
 use crate::backend::cpu::Context;
-use crate::backend::cpu::convert::as_f32;
+use crate::backend::cpu::convert::{as_f32, convert};
 use crate::backend::cpu::kernels::{Kernels, Norm, Region, Scaling, Sink, Source};
 use crate::backend::cpu::runs::{Runs, convert_columns};
 use crate::backend::cpu::side::{Place, Side, View, with_tokens_as_rows};
@@ -33,6 +34,7 @@ pub(super) struct Lane<'a> {
     pairing: Option<Pairing>,
     position_scale: Option<PositionScale>,
     hadamard: Option<u32>,
+    remedied: Option<Remedied<'a>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,8 +54,8 @@ impl<'a> Lane<'a> {
         lane: &op::Lane,
         pairing: Option<Pairing>,
     ) -> Self {
-        let joins_tokens =
-            lane.outputs().chain([&lane.src]).all(|&side| with_tokens_as_rows(side).is_some());
+        let joins_tokens = !lane.has_remedies()
+            && lane.outputs().chain([&lane.src]).all(|&side| with_tokens_as_rows(side).is_some());
         let as_rows = |side: &Operand| with_tokens_as_rows(*side).unwrap_or(*side);
         let output = |side: &Operand| {
             // In place, the lines are in the cache already.
@@ -77,6 +79,7 @@ impl<'a> Lane<'a> {
             pairing,
             position_scale: lane.position_scale,
             hadamard: lane.hadamard,
+            remedied: Remedied::of(context, memory, lane),
         };
         this.way = this.quickest_way(lane);
         this
@@ -90,7 +93,7 @@ impl<'a> Lane<'a> {
             [Some(out), None] | [None, Some(out)] => out.is_dense_f32() && self.src.is_dense_f32(),
             _ => false,
         };
-        match (only_rotates, lane.rotates) {
+        match (only_rotates && !lane.has_remedies(), lane.rotates) {
             (true, false) if !is_scaled => Way::Converted,
             (true, true) if is_dense_f32 => Way::Rotated,
             _ if lane.needs_whole_heads() => Way::Staged(Size::filling(self.width)),
@@ -131,7 +134,9 @@ impl<'a> Lane<'a> {
         let share = heads.div_ceil(parts);
         let first = (part * share) as usize;
         let rows = share.min(heads.saturating_sub(part * share)) as usize;
-        if token.is_still || rows == 0 || outputs.iter().all(Option::is_none) {
+        let (from_copy, to_copy) =
+            self.remedied.as_ref().map_or((None, None), |own| own.copies(token));
+        if token.is_still || rows == 0 || outputs.iter().all(Option::is_none) && to_copy.is_none() {
             return;
         }
         let (size, targets) = (Size { rows, width: self.width }, outputs.iter().flatten());
@@ -149,8 +154,12 @@ impl<'a> Lane<'a> {
                 let weight =
                     self.weight.map(|weight| self.per_element(kernels, &weight, room.weight));
                 for (row, column, piece) in size.pieces(most) {
-                    let src = src.at(first + row, column);
-                    let values = self.stages(kernels, token, room, weight, (&src, piece));
+                    let (head, copy) = (first + row, from_copy.map(View::plain));
+                    let src = copy.as_ref().unwrap_or(src).at(head, column);
+                    let values = self.stages(kernels, token, room, weight, (&src, head, piece));
+                    if let Some(copy) = &to_copy {
+                        convert(kernels, &values, &copy.at(head, 0), piece);
+                    }
                     for (out, &keeps_bits) in outputs.iter().zip(&self.keeps_bits) {
                         let Some(out) = out.as_ref().map(|out| out.at(first + row, column)) else {
                             continue;
@@ -174,7 +183,7 @@ impl<'a> Lane<'a> {
         token: &Token<'_>,
         room: &Room<'t>,
         weight: Option<Source<'_>>,
-        (src, size): (&View<'t, false>, Size),
+        (src, first_head, size): (&View<'t, false>, usize, Size),
     ) -> Input<'t> {
         let scratch = Tile::dense(DType::F32, room.values, size.width);
         let norm = |values: &Input<'_>, (eps, style): (f32, NormStyle)| {
@@ -186,10 +195,17 @@ impl<'a> Lane<'a> {
             kernels.hadamard(values, &scratch, size, n as usize);
             scratch.input()
         };
+        let balance = |values: Input<'t>, undoes: bool| {
+            let numbers = self.remedied.as_ref().and_then(|own| own.balance(undoes));
+            let Some(numbers) = numbers else { return values };
+            kernels.balance(&values, &scratch, size, &numbers.at(first_head, 0), undoes);
+            scratch.input()
+        };
         let mut values = src.read(kernels, &scratch, size);
         if let Some(n) = self.src_hadamard {
             values = hadamard(&values, n);
         }
+        values = balance(values, true);
         if let Some(early) = self.norm.filter(|(_, style)| !style.after_rope) {
             values = norm(&values, early);
         }
@@ -209,6 +225,7 @@ impl<'a> Lane<'a> {
             );
             values = scratch.input();
         }
+        values = balance(values, false);
         if let Some(n) = self.hadamard {
             values = hadamard(&values, n);
         }

@@ -4,6 +4,7 @@
 
 mod angles;
 mod lane;
+mod remedied;
 
 use std::ops::Range;
 
@@ -58,6 +59,8 @@ struct Token<'a> {
     /// Whether a shift leaves it where it is.
     is_still: bool,
     turns: &'a [Turn],
+    /// The tokens after it in its row of the batch, and the index of each by its distance.
+    later: (u64, &'a dyn Fn(u64) -> Option<u64>),
 }
 
 /// One thread's scratch.
@@ -162,7 +165,9 @@ impl<'a> Pass<'a> {
             if let Some(angles) = self.angles.as_ref().filter(|_| !is_still) {
                 angles.fill(&self.context, at, &room, turns);
             }
-            let token = Token { place, count, position: at[0], is_still, turns };
+            let later_index = |distance| self.index(batch, number + distance);
+            let later = (self.tokens - 1 - number, &later_index as _);
+            let token = Token { place, count, position: at[0], is_still, turns, later };
             for lane in &self.lanes {
                 lane.run(&self.context, &token, &room, (part, self.parts));
             }

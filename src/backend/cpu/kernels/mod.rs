@@ -91,6 +91,19 @@ pub(super) trait Kernels: Send + Sync {
     /// Reads `to` back, so that must be scratch.
     fn hadamard(&self, from: &Input<'_>, to: &Output<'_>, size: Size, n: usize);
 
+    /// Applies a balance, or undoes it. Each row of `numbers` has a head's means and then its scales.
+    fn balance(
+        &self,
+        from: &Input<'_>,
+        to: &Output<'_>,
+        size: Size,
+        numbers: &Input<'_>,
+        undoes: bool,
+    );
+
+    /// Scales a query to go with balanced keys, and gives its product with their means.
+    fn balance_query(&self, query: &mut [Vector], numbers: Source<'_>) -> f32;
+
     /// The product of each query with each key.
     fn score(&self, queries: &[Vector], keys: Matrix<'_>, scores: &mut [Scores], ahead: &mut Ahead);
 
@@ -234,6 +247,27 @@ impl<S: Isa> Kernels for S {
     fn hadamard(&self, from: &Input<'_>, to: &Output<'_>, size: Size, n: usize) {
         let isa = *self;
         for_each_row!(isa, from, to, size, stages::hadamard(isa, from, to, n));
+    }
+
+    fn balance(
+        &self,
+        from: &Input<'_>,
+        to: &Output<'_>,
+        size: Size,
+        numbers: &Input<'_>,
+        undoes: bool,
+    ) {
+        self.vectorize(
+            #[inline(always)]
+            || stages::balance(*self, (*from, *to, size), *numbers, undoes),
+        );
+    }
+
+    fn balance_query(&self, query: &mut [Vector], numbers: Source<'_>) -> f32 {
+        self.vectorize(
+            #[inline(always)]
+            || stages::balance_query(*self, query, numbers),
+        )
     }
 
     fn score(

@@ -19,13 +19,15 @@ pub(crate) struct Softmax {
     total: f32,
     /// What the latest tile multiplied all earlier weights by.
     pub(super) kept: f32,
+    /// What the means of balanced keys add to each score.
+    pub mean_score: f32,
 }
 
 impl Softmax {
     /// It starts with one score that has no value, which may be −∞.
     pub fn new(sink: f32) -> Self {
         let total = if sink == f32::NEG_INFINITY { 0.0 } else { 1.0 };
-        Self { greatest: sink.max(f32::MIN), total, kept: 1.0 }
+        Self { greatest: sink.max(f32::MIN), total, kept: 1.0, mean_score: 0.0 }
     }
 
     pub fn lse(&self) -> f32 {
@@ -59,7 +61,7 @@ pub(super) fn weigh<S: Isa>(
     for (query, (row, softmax)) in products.iter_mut().zip(&mut *softmaxes).enumerate() {
         let (mask, mut greatest) = (mask.get(query).or(mask.first()), hidden);
         for (n, vector) in row.as_chunks_mut::<LANES>().0.iter_mut().enumerate() {
-            let mut scores = f32x8::simd_from(isa, *vector) * scale;
+            let mut scores = f32x8::simd_from(isa, *vector).mul_add(scale, softmax.mean_score);
             if let Some(cap) = soft_cap {
                 scores = tanh(scores / cap) * cap;
             }

@@ -1,11 +1,12 @@
-//! The norm, exact angles, rotation and the Hadamard transform, on one row of f32.
+//! The norm, exact angles, rotation, the balance and the Hadamard transform, on rows of f32.
 
 use std::f64::consts::TAU;
 
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, i32x8, mask32x8};
 
-use super::{Isa, LANES, LINE, Sink, Source, VECTOR};
+use super::{Isa, LANES, LINE, Sink, Source, VECTOR, Vector};
+use crate::backend::cpu::tile::{Input, Output, Size};
 use crate::op::NormStyle;
 
 /// The cosines and the sines for one vector of a head, times the magnitude.
@@ -243,6 +244,42 @@ fn rotate_lines<S: Isa>(isa: S, from: [Source<'_>; 2], to: [Sink<'_>; 2], turns:
     }
     to[1].store_f32(0, seconds[0]);
     to[1].store_f32(VECTOR, seconds[1]);
+}
+
+/// The means and the scales of the channels that start `at` bytes into a head.
+#[inline(always)]
+fn balance_at<S: Isa>(isa: S, numbers: Source<'_>, at: usize) -> [f32x8<S>; 2] {
+    let scales = numbers.load_f32(isa, numbers.len() / 2 + at);
+    [numbers.load_f32(isa, at), scales.simd_eq(0.0).select(f32x8::splat(isa, 1.0), scales)]
+}
+
+#[inline(always)]
+pub(super) fn balance<S: Isa>(
+    isa: S,
+    (from, to, size): (Input<'_>, Output<'_>, Size),
+    numbers: Input<'_>,
+    undoes: bool,
+) {
+    let bytes = 4 * size.width;
+    for row in 0..size.rows {
+        let (from, to, own) =
+            (from.row(row, bytes), to.row(row, bytes), numbers.row(row, 2 * bytes));
+        for at in (0..bytes).step_by(VECTOR) {
+            let (x, [means, scales]) = (from.load_f32(isa, at), balance_at(isa, own, at));
+            to.store_f32(at, if undoes { x.mul_add(scales, means) } else { (x - means) / scales });
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) fn balance_query<S: Isa>(isa: S, query: &mut [Vector], numbers: Source<'_>) -> f32 {
+    let mut products = f32x8::splat(isa, 0.0);
+    for (n, vector) in query.iter_mut().enumerate() {
+        let (x, [means, scales]) =
+            (f32x8::simd_from(isa, *vector), balance_at(isa, numbers, n * VECTOR));
+        (*vector, products) = ((x * scales).into(), x.mul_add(means, products));
+    }
+    sum(products)
 }
 
 /// Butterflies between lanes come first, on the way to `to`, and then those between its vectors.

@@ -1,7 +1,9 @@
 //! What attention's kernels are handed. `kernels/common/attention/args.h` explains each field.
 
 use crate::plan::Divisor;
-use crate::plan::native::launch::{Coding, Indices, OperandArgs, Rows, ScalesArgs, mirrored};
+use crate::plan::native::launch::{
+    Coding, Indices, OperandArgs, RemedyArgs, Rows, ScalesArgs, mirrored,
+};
 
 pub const TILE: u32 = 16;
 pub const ATTENTION_THREADS: u32 = 256;
@@ -13,7 +15,8 @@ mirrored! {
 
     struct AttentionSpec {
         k: CacheSpec, v: CacheSpec, q: u32, out: u32, indices: u32, lengths: u32, starts: u32,
-        mask: u32, sinks: u32, caps_scores: u32, exchange_words: u32,
+        mask: u32, sinks: u32, caps_scores: u32, is_balanced: u32, restores_means: u32,
+        has_copies: u32, reserved_words: u32,
     }
 
     struct PlaneSpec { bytes: u32, width: u32, has_page_gaps: u32, offset: u32, pitch: u32 }
@@ -27,7 +30,7 @@ mirrored! {
         row_lanes: u32, budgeted_threads: u32,
     }
 
-    struct CacheArgs { codes: OperandArgs, scales: ScalesArgs, rows: Rows }
+    struct CacheArgs { codes: OperandArgs, scales: ScalesArgs, rows: Rows, remedies: RemedyArgs }
 
     struct PlaneArgs { address: u64, batch: u64, head: u64, rows: Rows }
 
@@ -55,7 +58,7 @@ impl AttentionSpec {
     }
 
     pub fn merge_shared_bytes(&self) -> u32 {
-        self.exchange_words * 4 + self.value_teams() * self.partial_bytes()
+        self.reserved_words * 4 + self.value_teams() * self.partial_bytes()
     }
 
     /// The teams' results take the place of a step's rows and scores, and of the queries.
@@ -64,7 +67,7 @@ impl AttentionSpec {
         let queries = PORTABLE_QUERIES * self.k.head_size.next_multiple_of(8) * 4;
         let teams = self.value_teams().min(ATTENTION_THREADS / 8);
         let results = teams * PORTABLE_QUERIES * self.partial_bytes();
-        self.exchange_words * 4 + results.max(step + queries)
+        self.reserved_words * 4 + results.max(step + queries)
     }
 }
 
@@ -84,6 +87,6 @@ impl TensorCoreSpec {
         let staged = queries * (self.attention.k.head_size + 4) * 4;
         let rings = (self.stages - 1) * stage + stage.max(staged);
         let results = self.teams * queries * self.attention.partial_bytes();
-        self.attention.exchange_words * 4 + rings.max(results)
+        self.attention.reserved_words * 4 + rings.max(results)
     }
 }

@@ -12,12 +12,12 @@ use args::{
 use tensor_cores::{Shape, Workload};
 
 use super::heads::{coding, dtype_of};
-use super::heads_args::{indices, operand_args, scales_args};
+use super::heads_args::{indices, operand_args, remedy_args, scales_args};
 use super::launch::{ABSENT, Args, Indices, OperandArgs, Rows};
 use super::seating::is_dense;
 use super::{Kernel, Launch, Target};
 use crate::error::Result;
-use crate::op::{Addressing, Attention, Operand};
+use crate::op::{Addressing, Attention, LINES, Operand};
 use crate::plan::Divisor;
 
 /// The same for every call, so that a prepared one never needs more. Few calls fill half of it.
@@ -26,7 +26,7 @@ pub(crate) const SCRATCH_BYTES: u64 = 8 << 20;
 /// The groups of the portable kernel that a multiprocessor runs at once.
 const PORTABLE_GROUPS: u32 = 2;
 
-/// Setting a sequence up, or merging, takes about as long as so many rounds of tiles.
+/// Setting a sequence up, taking its copies, or merging, takes about as long as so many rounds of tiles.
 const FEW_ROUNDS: u32 = 4;
 
 /// How a kernel's groups divide the work.
@@ -66,7 +66,7 @@ pub(super) fn plan(
         }
     };
     let merge = merge_spec(op, target);
-    let groups = share_out(&mut args, &grid, &merge, target);
+    let groups = share_out(&mut args, &grid, &merge, op.copies().is_some(), target);
     emit(&Launch { kernel, args: Args::Attention(args), groups })?;
     if args.shares == 0 {
         return Ok(());
@@ -89,13 +89,20 @@ pub(super) fn kernels(op: &Attention, target: &Target) -> impl Iterator<Item = K
 
 /// Cuts the work into one share for each set of slices that the device runs at once, and gives the
 /// number of groups.
-fn share_out(args: &mut AttentionArgs, grid: &Grid, merge: &AttentionSpec, target: &Target) -> u32 {
+fn share_out(
+    args: &mut AttentionArgs,
+    grid: &Grid,
+    merge: &AttentionSpec,
+    has_copies: bool,
+    target: &Target,
+) -> u32 {
     let siblings = (args.tokens * args.group_size.value).div_ceil(grid.width);
     let slices = args.heads.value / args.group_size.value / grid.heads * siblings;
     (args.slices, args.sibling_slices) =
         (Divisor::new(slices.into()), Divisor::new(siblings.into()));
     args.least_share = grid.tiles_abreast;
-    args.start_cost = if args.batches == 1 { 1 } else { FEW_ROUNDS * grid.tiles_abreast };
+    let tasks = u32::from(args.batches > 1) + u32::from(has_copies);
+    args.start_cost = (tasks * FEW_ROUNDS * grid.tiles_abreast).max(1);
 
     let tiles = args.entries.div_ceil(TILE);
     let cost = u64::from(args.batches) * u64::from(args.start_cost + tiles);
@@ -108,8 +115,8 @@ fn share_out(args: &mut AttentionArgs, grid: &Grid, merge: &AttentionSpec, targe
     slices * if is_cut { args.shares } else { args.batches }
 }
 
-/// What `threads` threads need to know of `op`, whatever its layout.
-fn spec(op: &Attention, threads: u32, target: &Target) -> AttentionSpec {
+/// What a group with so many `threads` and `queries` needs to know of `op`, whatever its layout.
+fn spec(op: &Attention, threads: u32, queries: u32, target: &Target) -> AttentionSpec {
     let cache = |cache: &Operand, hadamard: Option<u32>| CacheSpec {
         dtype: cache.dtype as u32,
         coding: coding(cache, false),
@@ -118,6 +125,8 @@ fn spec(op: &Attention, threads: u32, target: &Target) -> AttentionSpec {
         dense: cache.dtype.is_block().into(),
     };
     let exchanges = op.key_hadamard.max(op.value_hadamard) > Some(8 * target.subgroup);
+    let shows_scores = op.soft_cap.is_some() || op.sinks.or(op.lse).is_some();
+    let copy_scores = if op.copies().is_some() { queries * LINES } else { 0 };
     AttentionSpec {
         k: cache(&op.k, op.key_hadamard),
         v: cache(&op.v, op.value_hadamard),
@@ -129,13 +138,16 @@ fn spec(op: &Attention, threads: u32, target: &Target) -> AttentionSpec {
         mask: dtype_of(op.mask.as_ref()),
         sinks: dtype_of(op.sinks.as_ref()),
         caps_scores: op.soft_cap.is_some().into(),
-        exchange_words: if exchanges { 8 * threads } else { 0 },
+        is_balanced: op.balance().is_some().into(),
+        restores_means: (op.balance().is_some() && shows_scores).into(),
+        has_copies: op.copies().is_some().into(),
+        reserved_words: copy_scores + if exchanges { 8 * threads } else { 0 },
     }
 }
 
 /// Unless it `is_fitted` to the caches' layout, it takes any.
 fn portable_kernel(op: &Attention, is_fitted: bool, target: &Target) -> Kernel {
-    let mut spec = spec(op, ATTENTION_THREADS, target);
+    let mut spec = spec(op, ATTENTION_THREADS, PORTABLE_QUERIES, target);
     for (spec, cache) in [(&mut spec.k, &op.k), (&mut spec.v, &op.v)] {
         spec.dense |=
             u32::from(is_fitted && cache.shape[3].is_multiple_of(8) && is_dense(cache, 8));
@@ -145,13 +157,15 @@ fn portable_kernel(op: &Attention, is_fitted: bool, target: &Target) -> Kernel {
 
 /// The merge reads no cache, so all formats share its kernels.
 fn merge_spec(op: &Attention, target: &Target) -> AttentionSpec {
-    let spec = spec(op, ATTENTION_THREADS, target);
+    let spec = spec(op, ATTENTION_THREADS, 0, target);
     let v = CacheSpec {
         head_size: spec.v.head_size,
         hadamard: spec.v.hadamard,
         ..CacheSpec::default()
     };
-    AttentionSpec { k: CacheSpec::default(), v, q: ABSENT, indices: ABSENT, caps_scores: 0, ..spec }
+    let AttentionSpec { out, lengths, starts, mask, sinks, reserved_words, .. } = spec;
+    let rest = AttentionSpec { q: ABSENT, indices: ABSENT, ..AttentionSpec::default() };
+    AttentionSpec { v, out, lengths, starts, mask, sinks, reserved_words, ..rest }
 }
 
 /// Kernels turn a page into slots, and take an entry of a dense cache as its row.
@@ -165,10 +179,10 @@ fn by_row(cache: &Operand) -> Operand {
 
 /// All but what depends on the kernel.
 fn arguments(op: &Attention, target: &Target) -> Result<AttentionArgs> {
-    let cache = |cache: &Operand| -> Result<_> {
-        let cache = by_row(cache);
+    let cache = |cache: &Operand, remedies| -> Result<_> {
+        let (cache, remedies) = (by_row(cache), remedy_args(remedies));
         let (codes, scales) = (operand_args(&cache, false), scales_args(&cache)?);
-        Ok(CacheArgs { codes, scales, rows: Rows::of(cache.rows())? })
+        Ok(CacheArgs { codes, scales, rows: Rows::of(cache.rows())?, remedies })
     };
     let optional = |view: Option<Operand>| {
         view.map_or_else(OperandArgs::default, |view| operand_args(&view, false))
@@ -184,8 +198,8 @@ fn arguments(op: &Attention, target: &Target) -> Result<AttentionArgs> {
         // These two lack a last axis, so their own come one later.
         lse: OperandArgs { batch: lse.token, token: lse.head, head: lse.element, ..lse },
         lengths: Indices { batch: lengths.token, ..lengths },
-        k: cache(&op.k)?,
-        v: cache(&op.v)?,
+        k: cache(&op.k, op.remedies[0])?,
+        v: cache(&op.v, op.remedies[1])?,
         indices: list(op.indices),
         starts: list(op.starts),
         index_limit: op.k.rows().count.min(i64::MAX as u64),

@@ -130,7 +130,12 @@ impl Shape {
             (resident_warps.max(team_warps) + MERGE_WARPS).min(evenly(warps.fitting));
 
         let with = |teams, stages| TensorCoreSpec {
-            attention: super::spec(op, teams * team_warps * 32, target),
+            attention: super::spec(
+                op,
+                teams * team_warps * 32,
+                team_warps * warps.octets * 8,
+                target,
+            ),
             planes: planes.specs,
             codes: planes.codes,
             scales: planes.scales,

@@ -38,12 +38,13 @@ operands! {
     "lengths": LENGTHS = 6,
     "starts": STARTS = 7,
     "mask": MASK = 8,
+    "remedies": REMEDIES = 9,
     // The same scratch memory, as it is written and as it is read.
-    "results": RESULTS = 9,
-    "records": RECORDS = 10,
-    "sinks": SINKS = 11,
-    "out": OUT = 12,
-    "lse": LSE = 13,
+    "results": RESULTS = 10,
+    "records": RECORDS = 11,
+    "sinks": SINKS = 12,
+    "out": OUT = 13,
+    "lse": LSE = 14,
 }
 
 const CACHES: [usize; 4] = [K, K_SCALES, V, V_SCALES];

@@ -5,7 +5,7 @@ use arrayvec::ArrayVec;
 use super::*;
 use crate::DType;
 use crate::op::{Addressing, Op, Operand, Role};
-use crate::plan::wgsl::params::AttentionParams;
+use crate::plan::wgsl::params::{AttentionParams, Remedies};
 use crate::plan::wgsl::planner::{Place, cut_point, reach};
 use crate::plan::wgsl::{OPERANDS, PerOperand, THREADS};
 
@@ -29,6 +29,9 @@ pub(super) struct Part<'a> {
     /// The sequences, the tokens and the query heads.
     sizes: [u64; 3],
     cache_heads: u64,
+    /// The call's sequences before the part's first, and the same for the caches' heads.
+    first_sequence: u64,
+    first_cache_head: u64,
     /// The call's tokens after the part's first.
     later_tokens: u64,
 }
@@ -38,6 +41,7 @@ impl<'a> Part<'a> {
         let mut operands = [None; OPERANDS];
         (operands[K], operands[K_SCALES]) = (Some(op.k), op.k.scales_view());
         (operands[V], operands[V_SCALES]) = (Some(op.v), op.v.scales_view());
+        operands[REMEDIES] = op.remedies[0].map(|remedies| remedies.plane());
         for (number, operand, order) in [
             (Q, Some(op.q), [0, 1, 2, 3]),
             (OUT, Some(op.out), [0, 1, 2, 3]),
@@ -52,7 +56,8 @@ impl<'a> Part<'a> {
         }
         let [sequences, tokens, heads, _] = op.q.shape;
         let (sizes, cache_heads) = ([sequences, tokens, heads], op.k.shape[HEADS]);
-        Self { op, operands, sizes, cache_heads, later_tokens: tokens.saturating_sub(1) }
+        let (first_sequence, first_cache_head, later_tokens) = (0, 0, tokens.saturating_sub(1));
+        Self { op, operands, sizes, cache_heads, first_sequence, first_cache_head, later_tokens }
     }
 
     /// Cuts a call until each part fits, or can't be cut. An empty call has no parts.
@@ -117,7 +122,11 @@ impl<'a> Part<'a> {
             half.sizes[axis] = len * unit;
             match axis {
                 TOKENS => half.later_tokens -= start,
-                HEADS => half.cache_heads = half.cache_heads.min(len),
+                SEQUENCES => half.first_sequence += start,
+                _ if half.cache_heads > 1 => {
+                    (half.first_cache_head, half.cache_heads) =
+                        (half.first_cache_head + start, len);
+                }
                 _ => {}
             }
         }
@@ -218,7 +227,10 @@ impl<'a> Part<'a> {
         let [key_hadamard, value_hadamard] =
             [op.key_hadamard, op.value_hadamard].map(|n| n.unwrap_or(1));
         let normalised = |scale: f32, n: u32| (f64::from(scale) / f64::from(n).sqrt()) as f32;
+        let remedies =
+            op.remedies.map(|whole| whole.map(|own| own.of_heads(self.first_cache_head)));
         AttentionParams {
+            remedies: remedies.map(|own| Remedies::of(own, self.first_sequence)),
             sequences: sequences as u32,
             tokens: self.sizes[TOKENS] as u32,
             group_size: self.group_size() as u32,

@@ -1,6 +1,6 @@
 //! What a thread of the first kernel holds.
 
-use crate::op::Operand;
+use crate::op::{Addressing, Attention, Operand};
 use crate::plan::wgsl::{Access, Scaling, THREADS};
 
 /// The words of loads that a thread has in flight, which is enough to cover the memory's latency.
@@ -66,11 +66,14 @@ pub(crate) struct SplitShape {
     pub keys: Chunking,
     pub values: Chunking,
     pub by_pages: bool,
+    pub is_balanced: bool,
+    pub has_copies: bool,
 }
 
 impl SplitShape {
-    pub(super) fn new(caches: [(&Operand, &Access); 2], by_pages: bool) -> Option<Self> {
-        let [(k, key_access), (v, value_access)] = caches;
+    pub(super) fn new(op: &Attention, key_access: &Access, value_access: &Access) -> Option<Self> {
+        let (k, v, by_pages) = (&op.k, &op.v, op.k.addressing == Addressing::Pages);
+        let (is_balanced, has_copies) = (op.balance().is_some(), op.copies().is_some());
         let sharing = Sharing::of(k, v);
         // Each element of a slow access is a load of its own, and long chunks would only add code.
         let is_short = |chunking: &Chunking, access: &Access, words: u32| {
@@ -87,7 +90,14 @@ impl SplitShape {
                 && is_short(values, value_access, MOST_VALUE_WORDS)
         };
         let values = values().filter(is_light).last().or_else(|| values().next())?;
-        Some(Self { sharing, keys: keys.min_by_key(cost)?, values, by_pages })
+        Some(Self {
+            sharing,
+            keys: keys.min_by_key(cost)?,
+            values,
+            by_pages,
+            is_balanced,
+            has_copies,
+        })
     }
 
     /// Gives the threads that read one value.

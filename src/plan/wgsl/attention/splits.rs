@@ -8,7 +8,7 @@ use super::part::{Part, narrow};
 use super::shape::reading;
 use super::*;
 use crate::DType;
-use crate::op::{Addressing, Operand};
+use crate::op::Operand;
 use crate::plan::wgsl::params::{AttentionParams, CacheWindow};
 use crate::plan::wgsl::planner::{Excess, Place, Work, cut_point, reach};
 use crate::plan::wgsl::{Access, Family, PerOperand};
@@ -36,6 +36,7 @@ impl<'a> Splits<'a> {
             Some(match number {
                 K | V => reading(operand),
                 RESULTS | RECORDS => Access::widest(DType::F32, 4, number == RESULTS, 4, 0),
+                REMEDIES => Access::widest(operand.dtype, 2, false, 8, 0),
                 _ => Access::scalar(operand.dtype, 1, false),
             })
         })
@@ -58,8 +59,7 @@ impl Piece for Splits<'_> {
             general[cache] = widest[cache].map(Access::general);
         }
         let kernel = |accesses: PerOperand<Access>| {
-            let caches = [(&op.k, accesses[K].as_ref()?), (&op.v, accesses[V].as_ref()?)];
-            let shape = SplitShape::new(caches, op.k.addressing == Addressing::Pages)?;
+            let shape = SplitShape::new(op, accesses[K].as_ref()?, accesses[V].as_ref()?)?;
             let roles = self.operands.map(|operand| Some(operand?.role));
             Some(Kernel::with_own_bindings(Family::Split(shape), accesses, &roles))
         };

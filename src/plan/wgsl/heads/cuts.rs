@@ -24,7 +24,7 @@
 use super::piece::{HeadsPiece, granule};
 use crate::op::Addressing;
 use crate::plan::wgsl::planner::{Excess, cut_point, reach};
-use crate::plan::wgsl::{COS_SIN, LaneOperands, OPERANDS, POSITIONS};
+use crate::plan::wgsl::{COS_SIN, LaneOperands, OPERANDS, POSITIONS, REMEDIES};
 
 /// The most moves that a thread makes in one dispatch. A long chain of dependent loads can outlast a
 /// watchdog, and lavapipe silently ends a shader's loops after 65,535 rounds in all.
@@ -133,8 +133,8 @@ impl HeadsPiece {
 
     /// Finds the axis of operand `op` that `cut` goes along, if any.
     fn axis(&self, cut: Cut, op: usize) -> Option<usize> {
-        if op == COS_SIN {
-            return matches!(cut, Cut::Angles).then_some(2);
+        if op == COS_SIN || op == REMEDIES {
+            return matches!((op, cut), (COS_SIN, Cut::Angles)).then_some(2);
         }
         let Some(own) = LaneOperands::lane_of(op) else {
             // Positions and indices have batches and tokens as their last two axes.
@@ -189,7 +189,12 @@ impl HeadsPiece {
             }
         }
         match cut {
-            Cut::Shared(BATCHES) => self.batches = len,
+            Cut::Shared(BATCHES) => {
+                (self.first_batch, self.batches) = (self.first_batch + start, len)
+            }
+            Cut::Lane { lane, axis: HEADS } => {
+                self.lanes[lane].iter_mut().for_each(|own| own.stages = own.stages.of_heads(start));
+            }
             Cut::Shared(_) => self.tokens = first..first + len,
             Cut::Angles => self.first_angles += start,
             _ => {}

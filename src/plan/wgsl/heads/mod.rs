@@ -10,7 +10,7 @@ pub(super) use piece::HeadsPiece;
 pub(crate) use shape::{HeadsShape, LaneShape};
 
 use super::growth::{Growth, Share};
-use super::params::{CacheWindow, HeadsParams, LaneParams, QuantiserParams};
+use super::params::{CacheWindow, HeadsParams, LaneParams, QuantiserParams, Remedies};
 use super::planner::{Excess, Piece, Place, Planner, Work};
 use super::{
     Access, COS_SIN, Family, Kernel, LaneOperands, Limits, MAX_ELEMENTS, OPERANDS, POSITIONS,
@@ -64,7 +64,10 @@ impl HeadsPiece {
         let (mut accesses, mut places) = ([None; OPERANDS], [None; OPERANDS]);
         for (lane, shape) in lanes.filter_map(|lane| Some((lane, shapes[lane]?))) {
             for (op, operand) in self.lane_operands(lane) {
-                accesses[op] = Some(shape.widest_access(self, op, &operand));
+                // An operand that lanes share must suit the narrowest.
+                let own = shape.widest_access(self, op, &operand);
+                accesses[op] =
+                    accesses[op].filter(|other: &Access| other.width < own.width).or(Some(own));
                 places[op] = Some(Place::of(&operand));
             }
         }
@@ -178,7 +181,10 @@ impl HeadsPiece {
         let eps = lane.stages.norm.unwrap_or(0.0);
         let PositionScale { beta, period, shift } =
             lane.stages.position_scale.unwrap_or(PositionScale { beta: 0.0, period: 1, shift: 0 });
+        let remedies = Remedies::of(lane.stages.all_remedies(), 0);
+        let first_slot = self.first_batch * u64::from(remedies.entries) + self.tokens.start;
         let params = LaneParams {
+            remedies: Remedies { first_slot: first_slot as u32, ..remedies },
             teams: (teams * self.token_count().min(self.at_once())) as u32,
             teams_per_token: teams_per_token as u32,
             heads: (heads * parts) as u32,
@@ -251,7 +257,10 @@ impl Piece for HeadsPiece {
                 operand.is_empty()
                     || kernel.accesses[op].is_some_and(|access| access.suits(&widest))
             };
-            shape.suits(self, lane) && self.lane_operands(lane).all(access_suits)
+            // The passes of one call differ in their stages.
+            self.lanes[lane].is_some_and(|own| own.stages.stage_flags() == shape.stages)
+                && shape.suits(self, lane)
+                && self.lane_operands(lane).all(access_suits)
         };
         let table_suits = match shape.table {
             Some(Table::Uniform { entries }) => self.pairing().map(table_entries) == Some(entries),
@@ -259,8 +268,6 @@ impl Piece for HeadsPiece {
         };
         let is_small = self.elements() < limits.deep_elements;
         table_suits
-            // A staged shift has a pass that only reads.
-            && shape.shifts == self.shifts
             && (shape.has_sections || !self.has_sections())
             && !(shape.is_deep && is_small)
             // The lanes of a large piece could each suit a faster kernel.

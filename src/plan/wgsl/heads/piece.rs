@@ -7,7 +7,8 @@ use std::ops::Range;
 use crate::error::Result;
 use crate::op::{Addressing, Heads, Lane, Move, Op, Operand, Role, Rotation};
 use crate::plan::wgsl::{
-    COS_SIN, LANES, LaneOperands, OPERANDS, POSITIONS, PerOperand, ROWS, SOURCE_ROWS, check_rows,
+    COS_SIN, LANES, LaneOperands, OPERANDS, POSITIONS, PerOperand, REMEDIES, ROWS, SOURCE_ROWS,
+    check_rows,
 };
 
 use crate::{DType, MAX_HEAD_SIZE};
@@ -23,6 +24,7 @@ pub(crate) struct HeadsPiece {
     pub(super) windows: PerOperand<Window>,
     pub(super) lanes: [Option<LanePiece>; LANES],
     pub(super) batches: u64,
+    pub(super) first_batch: u64,
     /// The call's tokens that it covers.
     pub(super) tokens: Range<u64>,
     pub(super) rotation: Option<Rotation>,
@@ -39,7 +41,7 @@ pub(crate) struct HeadsPiece {
 
 #[derive(Clone, Copy)]
 pub(super) struct LanePiece {
-    /// The whole lane, for its stages and encodings. Its sizes and addresses aren't narrowed.
+    /// The whole lane, for its stages and encodings. Only its remedies are narrowed.
     pub stages: Lane,
     pub is_active: bool,
     /// Of the pieces that differ only in the window of a cache that they write, the last writes
@@ -91,6 +93,7 @@ impl HeadsPiece {
             windows: [None; OPERANDS],
             lanes: [None; LANES],
             batches: op.batches,
+            first_batch: 0,
             tokens: 0..op.tokens,
             rotation: op.rotation,
             first_angles: 0,
@@ -109,6 +112,9 @@ impl HeadsPiece {
             let (ops, is_active) = (LaneOperands::of(number), op.elements(lane) > 0);
             let lane = in_words(&with_whole_sectors(lane).unwrap_or(*lane));
             piece.lanes[number] = Some(LanePiece { stages: lane, is_active, writes_out: true });
+            if let Some(remedies) = lane.all_remedies() {
+                piece.operands[REMEDIES] = Some(remedies.plane());
+            }
             (piece.operands[ops.weight], piece.operands[ops.bias]) = (lane.weight, lane.bias);
             for (own, side) in ops.sides().into_iter().zip([Some(lane.src), lane.out, lane.cache]) {
                 piece.operands[own] = side;
@@ -159,7 +165,8 @@ impl HeadsPiece {
         let rotates = stages.is_some_and(|stages| stages.rotates);
         let has_positions = rotates || stages.is_some_and(|stages| stages.position_scale.is_some());
         let indices = [ops.src, ops.cache].map(|op| Some(self.windows[op]?.index));
-        let shared = [has_positions.then_some(POSITIONS), rotates.then_some(COS_SIN)];
+        let remedies = stages.is_some_and(Lane::has_remedies).then_some(REMEDIES);
+        let shared = [has_positions.then_some(POSITIONS), rotates.then_some(COS_SIN), remedies];
         let all = shared.into_iter().chain(indices).flatten().chain(ops.all());
         all.filter_map(|op| Some((op, self.operands[op]?)))
     }
@@ -212,6 +219,7 @@ fn with_whole_sectors(lane: &Lane) -> Option<Lane> {
     let only_gathers =
         src.is_indexed() && !lane.rotates && lane.outputs().all(|out| lane.keeps_bits(out));
     if !only_gathers
+        || lane.has_remedies()
         || heads.saturating_mul(size) > MAX_HEAD_SIZE
         || size.wrapping_mul(src.dtype.block_bytes()).is_multiple_of(SECTOR)
     {

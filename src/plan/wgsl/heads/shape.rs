@@ -4,7 +4,7 @@ use super::piece::{HeadsPiece, granule};
 use crate::format::BLOCK;
 use crate::op::{Addressing, Lane, Operand, StageFlags};
 use crate::plan::wgsl::growth::Share;
-use crate::plan::wgsl::{Access, LANES, LaneOperands, STRIP, Scaling, Table};
+use crate::plan::wgsl::{Access, LANES, LaneOperands, REMEDIES, STRIP, Scaling, Table};
 use crate::rope::Pairing;
 use crate::{DType, MAX_HEAD_SIZE};
 
@@ -123,7 +123,8 @@ impl LaneShape {
 
     /// Says whether it only moves bits, and so needs no codec.
     pub fn is_verbatim(&self) -> bool {
-        self.keeps_bits.iter().flatten().all(|&keeps| keeps) && !self.stages.rotates
+        let has_stage = self.stages.rotates || self.stages.has_remedies();
+        self.keeps_bits.iter().flatten().all(|&keeps| keeps) && !has_stage
     }
 
     /// Gives the shape that works for any layout and pairing, and any head size that the signature
@@ -203,7 +204,10 @@ impl LaneShape {
         let cache = lane.cache.filter(|cache| cache.is_indexed() && lane.out.is_none())?;
         let size = cache.dtype.block_bytes();
         let is_transposed = cache.strides[1] == size && cache.strides[3] != size;
-        let has_stages = self.cooperates() || self.stages.rotates || self.stages.scales_by_position;
+        let has_stages = self.cooperates()
+            || self.stages.rotates
+            || self.stages.scales_by_position
+            || self.stages.has_remedies();
         let is_plain =
             self.source_rows.is_none() && cache.run == 1 && Scaling::of(&cache, true).is_none();
         let fits = !self.is_cut && self.head_size.is_multiple_of(8);
@@ -259,6 +263,10 @@ impl LaneShape {
 
     pub(super) fn widest_access(&self, piece: &HeadsPiece, op: usize, operand: &Operand) -> Access {
         let Operand { dtype, address, strides: [a, b, c, step], .. } = *operand;
+        if op == REMEDIES {
+            // Tags are single words, so nothing is wider.
+            return Access::widest(dtype, self.width.min(2), self.stages.writes_copies, 8, 0);
+        }
         let Some(lane) = LaneOperands::lane_of(op) else { return Access::scalar(dtype, 1, false) };
         let codes = LaneOperands::codes_of(op);
         let is_written = LaneOperands::of(lane).outputs().contains(&codes.unwrap_or(op));

@@ -1,10 +1,10 @@
 //! The source of the `attention` family.
 
 use super::template::Scope;
-use super::{fragment, reader, with_operand};
+use super::{fragment, reader, remedies, with_operand};
 use crate::DType;
 use crate::plan::wgsl::attention::{INDICES, LENGTHS, LSE, MASK, SINKS, STARTS};
-use crate::plan::wgsl::attention::{K, K_SCALES, NAMES, OUT, V, V_SCALES};
+use crate::plan::wgsl::attention::{K, K_SCALES, NAMES, OUT, REMEDIES, V, V_SCALES};
 use crate::plan::wgsl::{Chunking, Kernel, Sharing, SplitShape};
 
 /// Appends what both kernels need, and gives the names that they use.
@@ -33,7 +33,8 @@ pub(super) fn join_merge(scope: Scope, kernel: &Kernel, sharing: &Sharing, out: 
 }
 
 pub(super) fn join_split(scope: Scope, kernel: &Kernel, shape: &SplitShape, out: &mut String) {
-    let SplitShape { sharing, keys, values, by_pages } = shape;
+    let SplitShape { sharing, keys, values, by_pages, is_balanced, has_copies } = shape;
+    remedies(scope.clone(), kernel, REMEDIES, out);
     join_chunks(scope.clone(), kernel, [K, K_SCALES], keys, out);
     join_chunks(scope.clone(), kernel, [V, V_SCALES], values, out);
     // No gap may fall inside a chunk of keys, whose elements can lie anywhere in their block.
@@ -42,6 +43,8 @@ pub(super) fn join_split(scope: Scope, kernel: &Kernel, shape: &SplitShape, out:
     let columns = (keys.count() * keys.elements).max(values.head_size);
     let scope = join_bundles(scope, kernel, sharing, out)
         .with("by_pages", by_pages)
+        .with("is_balanced", is_balanced)
+        .with("has_copies", has_copies)
         .with("padding_step", padding_step)
         .with("padded_columns", columns + columns / padding_step)
         .with("key_size", keys.head_size)
@@ -59,6 +62,9 @@ pub(super) fn join_split(scope: Scope, kernel: &Kernel, shape: &SplitShape, out:
         fragment!("families/attention/products"),
     ] {
         scope.expand(text, out);
+    }
+    if *has_copies {
+        scope.expand(fragment!("families/attention/copies"), out);
     }
 }
 

@@ -2,10 +2,10 @@
 
 use super::scaling;
 use super::template::Scope;
-use super::{fragment, reader, with_operand};
+use super::{fragment, reader, remedies, with_operand};
 use crate::op::Addressing;
 use crate::plan::wgsl::{
-    Access, COS_SIN, HeadsShape, Kernel, LANES, LaneOperands, LaneShape, POSITIONS, ROWS,
+    Access, COS_SIN, HeadsShape, Kernel, LANES, LaneOperands, LaneShape, POSITIONS, REMEDIES, ROWS,
     SOURCE_ROWS, STRIP, TABLE_BINDING, Table,
 };
 
@@ -52,6 +52,7 @@ pub(super) fn join(scope: &Scope, kernel: &Kernel, shape: &HeadsShape, out: &mut
             .with("uniform_entries", entries)
             .expand(fragment!("families/heads/rotation"), out);
     }
+    remedies(scope.clone(), kernel, REMEDIES, out);
     scaling::declare_memory(kernel, shape, out);
     lanes.for_each(|(number, lane)| join_lane(scope.clone(), kernel, number, lane, out));
 }
@@ -67,8 +68,8 @@ fn join_lane(scope: Scope, kernel: &Kernel, number: usize, lane: &LaneShape, out
     let held_pairs = team.members * team.vector_pairs / team.heads;
     let is_long = team.vector_pairs > MOST_KEPT_PAIRS;
     let decodes_on_load = is_long || has(src_scales);
-    let decodes_together =
-        !decodes_on_load && (lane.cooperates() || lane.stages.scales_by_position);
+    let decodes_together = !decodes_on_load
+        && (lane.cooperates() || lane.stages.scales_by_position || lane.stages.has_remedies());
     let hadamard = lane.stages.hadamard_size.unwrap_or(1);
     let scope = scope
         .with("lane", number)
@@ -120,6 +121,12 @@ fn join_lane(scope: Scope, kernel: &Kernel, number: usize, lane: &LaneShape, out
         .with("rotates", lane.stages.rotates)
         .with("rotates_all", lane.rotates_all)
         .with("holds_pairs", lane.holds_pairs)
+        .with("unbalances", lane.stages.unbalances)
+        .with("balances", lane.stages.balances)
+        .with("has_copies", lane.stages.reads_copies || lane.stages.writes_copies)
+        .with("reads_copies", lane.stages.reads_copies)
+        .with("writes_copies", lane.stages.writes_copies)
+        .with("claims_lines", lane.stages.claims_lines)
         .with("hadamard", hadamard)
         .with("hadamard_scale", format_args!("{:?}", f64::from(hadamard).sqrt().recip()))
         .with("hadamard_first", lane.stages.hadamard_first)
@@ -128,6 +135,7 @@ fn join_lane(scope: Scope, kernel: &Kernel, number: usize, lane: &LaneShape, out
         .with(
             "hadamard_on_store",
             lane.stages.hadamard_last
+                && !lane.stages.writes_copies
                 && outputs.clone().all(|op| is_blocks(&op) && !is_scaled(&op)),
         );
     if let (Some(tokens), Some(cache)) = (lane.across, &kernel.accesses[ops.cache]) {
@@ -139,6 +147,9 @@ fn join_lane(scope: Scope, kernel: &Kernel, number: usize, lane: &LaneShape, out
     scope.expand(fragment!("families/heads/token"), out);
     scope.expand(fragment!("families/heads/coordinates"), out);
     scope.expand(fragment!("families/heads/stages"), out);
+    if lane.stages.has_remedies() {
+        scope.expand(fragment!("families/heads/remedies"), out);
+    }
     for (op, keeps_bits) in ops.outputs().into_iter().zip(lane.keeps_bits) {
         if let (Some(access), Some(keeps_bits)) = (&kernel.accesses[op], keeps_bits) {
             let scope = with_operand(scope.clone(), kernel, op, access)

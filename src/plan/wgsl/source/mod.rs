@@ -12,6 +12,7 @@ use super::{
     SRC, TRANSPOSE_PATCH, TRANSPOSE_TILE,
 };
 use crate::format::ScaleHome;
+use crate::op::{FIRST_LINES, LINES};
 use crate::plan::MAX_AXES;
 use template::Scope;
 
@@ -163,6 +164,15 @@ fn reader(scope: Scope, kernel: &Kernel, [op, scales]: [usize; 2], out: &mut Str
         .with("scales", scales)
         .with("has_scales", kernel.accesses[scales].is_some())
         .expand(fragment!("access/reader"), out);
+}
+
+/// Appends the functions that reach a cache's remedies, whose plane would be `op`.
+fn remedies(scope: Scope, kernel: &Kernel, op: usize, out: &mut String) {
+    let Some(access) = &kernel.accesses[op] else { return };
+    with_operand(scope, kernel, op, access)
+        .with("first_lines", FIRST_LINES)
+        .with("lines", LINES)
+        .expand(fragment!("access/remedies"), out);
 }
 
 /// Appends what both copy families need, and gives the names that they use.

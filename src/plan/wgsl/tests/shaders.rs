@@ -161,6 +161,7 @@ fn the_host_lays_parameters_out_as_the_shaders_do() {
         host!("LaneParams", LaneParams),
         host!("CacheWindow", CacheWindow),
         host!("QuantiserParams", QuantiserParams),
+        host!("Remedies", Remedies),
     ];
     let families = [
         ("copy", vec![host!("Job", CopyParams), walk]),
