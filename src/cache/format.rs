@@ -258,12 +258,6 @@ impl Formats {
         let given = |own: Format, Format { balanced, exact, .. }| Format { balanced, exact, ..own };
         Ok(Self { keys: given(keys, self.keys), values: given(values, self.values) })
     }
-
-    /// The same with no [`exact`](Format#structfield.exact) tokens, for sequences of several pages.
-    pub fn for_pages(self) -> Self {
-        let [keys, values] = [self.keys, self.values].map(|own| Format { exact: false, ..own });
-        Self { keys, values }
-    }
 }
 
 impl<F: Into<Format>> From<F> for Formats {

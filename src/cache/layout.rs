@@ -64,7 +64,7 @@ impl CacheLayout {
 
     /// The contiguous tensors to allocate and fill with zeros: the keys' codes, their scales if they
     /// are a preset's, and the same for the values. A balanced or exact format ends with a row of
-    /// bytes. DeepSeek's entries are one plane of pages.
+    /// `i32`. DeepSeek's entries are one plane of pages.
     pub fn planes(&self) -> Result<impl Iterator<Item = Layout> + use<>> {
         let [pages, page_size, heads, head_size] = self.shape;
         let mut planes = ArrayVec::<Layout, MOST_PLANES>::new();

@@ -18,7 +18,7 @@ pub use remedies::Balance;
 
 use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::op::{AppendKv, Attend, ReadKv, RemedyPlane, Shift, together};
+use crate::op::{AppendKv, Attend, ReadKv, RemedyLayout, RemedyPlane, Shift, together};
 use crate::rope::RopeTable;
 use crate::tensor::Tensor;
 
@@ -86,7 +86,12 @@ impl<'m> Cache<'m> {
         let layout =
             formats.remedies(k.layout().sizes, v.as_ref().map_or(0, |v| v.layout().sizes[3]));
         let both = together(("a balanced or exact format", layout), ("remedies", remedies.into()))?;
-        let remedies = both.map(|(layout, plane)| RemedyPlane::new(plane, layout)).transpose()?;
+        // A cache can be viewed without its values, whose copies then still take their room.
+        let plane = |(layout, plane): (RemedyLayout, Tensor<'m>)| match v {
+            Some(_) => RemedyPlane::new(plane, layout),
+            None => RemedyPlane::new(plane.clone(), layout.with_values_in(plane.dense_bytes())),
+        };
+        let remedies = both.map(plane).transpose()?;
         let cache = Self { k, v, formats, remedies };
         if cache.remedies.is_some() && cache.values_lie_in_keys() {
             return Err(Error::Conflict { first: "values in the keys", second: "remedies" });

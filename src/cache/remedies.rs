@@ -47,6 +47,23 @@ impl Balance {
         Ok(Self((0..heads).flat_map(of_head).collect()))
     }
 
+    /// [`measure`](Self::measure), for tensors of those shapes. It waits for their device.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub fn measure_tensors(q: &Tensor<'_>, k: &Tensor<'_>) -> Result<Self> {
+        match (q.shape(), k.shape()) {
+            (&[tokens, _, size], &[k_tokens, heads, k_size])
+                if (tokens, size) == (k_tokens, k_size) =>
+            {
+                Self::measure(&q.to_vec()?, &k.to_vec()?, heads as usize, size as usize)
+            }
+            (found, keys) => {
+                let expected =
+                    format!("be [T, Hq, D], where `k` is [T, H, D], and that is {keys:?}");
+                Err(Error::Shape { operand: "q", found: found.into(), expected })
+            }
+        }
+    }
+
     /// `[heads, 2, D]`: each head's means, and then its scales. A scale of 0 stands for 1.
     pub fn numbers(&self) -> &[f32] {
         &self.0

@@ -1,5 +1,5 @@
 //! What a cache keeps beside its codes to lose less: the balance of its keys, and exact copies of
-//! the first and the latest tokens of each sequence. Both lie in one plane of bytes:
+//! the first and the latest tokens of each sequence. Both lie in one plane, whose dtype is `i32`:
 //!
 //! ```text
 //! balance       f32 [H, 2, D]: each head's means and then its scales, where 0 stands for 1
@@ -73,7 +73,16 @@ impl RemedyLayout {
             return Err(Error::parameter("the head size", size as f64, expected));
         }
         let copies = self.sequences.unwrap_or(0).saturating_mul(self.sequence_bytes());
-        Layout::contiguous(DType::U8, &[self.balance_bytes().saturating_add(copies)])
+        Layout::contiguous(DType::I32, &[self.balance_bytes().saturating_add(copies) / 4])
+    }
+
+    /// The same with the values that a plane of so many bytes has room for.
+    pub fn with_values_in(self, bytes: u64) -> Self {
+        let each =
+            bytes.saturating_sub(self.balance_bytes()).checked_div(self.sequences.unwrap_or(0));
+        let spare = each.unwrap_or(0).saturating_sub(self.sequence_bytes());
+        let size = spare.checked_div(self.head_bytes(2 * u64::from(LINES), 1)).unwrap_or(0);
+        Self { sizes: [self.sizes[0], self.sizes[1] + size], ..self }
     }
 }
 
@@ -87,8 +96,8 @@ pub(crate) struct RemedyPlane<'m> {
 impl<'m> RemedyPlane<'m> {
     pub fn new(tensor: Tensor<'m>, layout: RemedyLayout) -> Result<Self> {
         let (plane, operand, address) = (layout.plane()?, Role::Remedies.name(), tensor.address());
-        if tensor.dtype() != DType::U8 {
-            return Err(Error::dtype(operand, tensor.dtype(), [DType::U8]));
+        if tensor.dtype() != DType::I32 {
+            return Err(Error::dtype(operand, tensor.dtype(), [DType::I32]));
         }
         if tensor.shape() != plane.shape() || tensor.layout().extent() != plane.extent() {
             let expected = format!("be {:?}, and dense", plane.shape());
@@ -212,7 +221,7 @@ impl<'t, 'm> Memory<'t, 'm> {
             Error::check_limit("the number of slots in an exact cache", slots, i32::MAX as u64)?;
         }
         let balance = (is_keys && layout.is_balanced).then_some(address);
-        let plane = (address, tensor.layout().len());
+        let plane = (address, tensor.layout().extent());
         let is_any = balance.is_some() || copies.is_some();
         Ok(is_any.then_some(Remedies { balance, copies, head_size, plane }))
     }

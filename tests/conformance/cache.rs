@@ -129,15 +129,16 @@ fn nbytes_counts_codes_and_scales() -> Result<()> {
 }
 
 #[test]
-fn a_model_gets_the_transform_that_helps_its_format() -> Result<()> {
+fn a_model_gets_the_remedies_that_help_its_format() -> Result<()> {
     for (named, given) in [
-        ("q4_0", "q4_0+hadamard=128/q4_0+hadamard=32"),
-        ("q8_0+hadamard=16/nvfp4", "q8_0+hadamard=16/nvfp4+hadamard=32"),
-        ("f16/fp8_per_head", "f16/fp8_per_head"),
+        ("q4_0", "q4_0+hadamard=128+balanced+exact/q4_0+hadamard=32+balanced+exact"),
+        ("q8_0+hadamard=16/nvfp4", "q8_0+hadamard=16+balanced/nvfp4+hadamard=32+balanced+exact"),
+        ("f16/fp8_per_head", "f16/fp8_per_head+balanced+exact"),
         ("q4_0+plain/i8+scale=0.5", "q4_0+plain/i8+scale=0.5"),
     ] {
         assert_eq!(named.parse::<Formats>()?.for_model(512, 96)?.to_string(), given);
     }
+    assert_eq!(Formats::from(DType::F8E4M3).for_model(64, 20)?.to_string(), "f8e4m3");
     Ok(())
 }
 

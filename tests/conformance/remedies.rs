@@ -73,7 +73,7 @@ fn what_remedies_cannot_serve_is_refused() -> Result<()> {
         (Cache::over(formats, cache.k.clone(), cache.v.clone()).map(drop), "remedies"),
         (
             Cache::with_remedies(formats, cache.k.clone(), cache.v.clone(), out.clone()).map(drop),
-            "u8",
+            "i32",
         ),
         (
             CacheLayout::new("f16+exact".parse::<Formats>()?, [1, 1, 1, 20]).planes().map(drop),

@@ -66,12 +66,13 @@ impl Config {
         format.hadamard(self.head_dim as u32)
     }
 
-    /// What a value takes in `format`, with its share of the scales. It fails if a model's heads
-    /// can't have that format.
+    /// What a value takes in `format`, with its share of the scales, and of no remedies. It fails if a
+    /// model's heads can't have that format.
     pub fn bits(&self, format: Format) -> Result<f64> {
         let size = self.head_dim as u64;
         let bytes =
-            Cache::zeros(&Device::reference(), format.for_model(size)?, [1, 1, 1, size])?.nbytes();
+            Cache::zeros(&Device::reference(), format.plain().for_model(size)?, [1, 1, 1, size])?
+                .nbytes();
         Ok((8 * bytes) as f64 / (2 * self.head_dim) as f64)
     }
 

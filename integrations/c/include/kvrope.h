@@ -292,6 +292,9 @@ typedef struct kvrope_cache_layout {
     uint64_t shape[4];
     // The size of a head of values. 0 stands for D.
     uint64_t value_size;
+    // Adds the remedies that keep a model's answers in that format, as in docs/formats.md. A page
+    // must then be a whole sequence, and the cache needs kvrope_cache_balance.
+    uint64_t for_model;
 } kvrope_cache_layout;
 
 // The bytes start as zeros, on the device's own stream.
@@ -304,8 +307,18 @@ kvrope_status kvrope_cache_over(const kvrope_device* device, const char* format,
                                 const kvrope_tensor* k, const kvrope_tensor* v,
                                 kvrope_cache** cache);
 
-// What its codes and scales take.
+// What its codes, scales and remedies take.
 kvrope_status kvrope_cache_bytes(const kvrope_cache* cache, uint64_t* bytes);
+
+// Balances a "+balanced" cache that holds no keys yet, by a few dozen rotated queries and keys,
+// [T, Hq, D] and [T, H, D]. Leave out a sequence's first token, and spread the rest over the
+// positions that the cache will hold. It waits for the device's own stream.
+kvrope_status kvrope_cache_balance(const kvrope_cache* cache, const kvrope_tensor* q,
+                                   const kvrope_tensor* k);
+
+// Tells an "+exact" cache where left padding ends, before the first tokens are written. `starts` is
+// [B] of u32. It waits likewise.
+kvrope_status kvrope_cache_starts(const kvrope_cache* cache, const kvrope_tensor* starts);
 
 enum {
     // The lists name pages, and not slots.

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 
-use kvrope::Formats;
+use kvrope::{Balance, Formats};
 
 use crate::argument::{Growing, With, borrow, create, free, give, nonzero, read, text};
 use crate::device::{Device, device_at};
@@ -24,11 +24,12 @@ pub struct CacheLayout {
     pub format: *const c_char,
     pub shape: [u64; 4],
     pub value_size: u64,
+    pub for_model: u64,
 }
 
 // SAFETY: it starts with its size, and holds numbers and raw pointers alone.
 unsafe impl Growing for CacheLayout {
-    const FIRST_SIZE: usize = std::mem::offset_of!(Self, value_size) + 8;
+    const FIRST_SIZE: usize = std::mem::offset_of!(Self, for_model) + 8;
 }
 
 unsafe fn formats(format: *const c_char) -> Result<Formats> {
@@ -46,9 +47,12 @@ pub unsafe extern "C" fn kvrope_cache_allocate(
     unsafe {
         create("cache", cache, || {
             let given = read("layout", layout)?;
-            let layout = kvrope::CacheLayout::new(formats(given.format)?, given.shape)
+            let mut layout = kvrope::CacheLayout::new(formats(given.format)?, given.shape)
                 .with(nonzero(given.value_size), kvrope::CacheLayout::value_size)
                 .head_major(given.head_major != 0);
+            if given.for_model != 0 {
+                layout.formats = layout.formats.for_model(given.shape[3], layout.value_size)?;
+            }
             Ok(layout.zeros(device_at(device)?)?)
         })
     }
@@ -76,6 +80,32 @@ pub unsafe extern "C" fn kvrope_cache_over(
 pub unsafe extern "C" fn kvrope_cache_bytes(cache: *const Cache, bytes: *mut u64) -> Status {
     // SAFETY: the contract.
     unsafe { give("bytes", bytes, || Ok(borrow("cache", cache)?.nbytes())) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvrope_cache_balance(
+    cache: *const Cache,
+    q: *const Tensor,
+    k: *const Tensor,
+) -> Status {
+    // SAFETY: the contract.
+    guard(|| unsafe {
+        let cache = borrow("cache", cache)?;
+        let (q, k) = (view_at("q", q, cache.device())?, view_at("k", k, cache.device())?);
+        Ok(cache.set_balance(&Balance::measure_tensors(&q, &k)?)?)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kvrope_cache_starts(cache: *const Cache, starts: *const Tensor) -> Status {
+    // SAFETY: the contract.
+    guard(|| unsafe {
+        let cache = borrow("cache", cache)?;
+        let missing = kvrope::Error::Missing { given: "starts", missing: "format.exact" };
+        let (starts, own) =
+            (view_at("starts", starts, cache.device())?, cache.starts().ok_or(missing)?);
+        Ok(own.write(&starts.to_vec::<u32>()?)?)
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -3,6 +3,7 @@
 use candle_core::Tensor;
 use kvrope::{CacheLayout, Layout};
 
+use crate::balance::{Balances, SAMPLE};
 use crate::lend::{Operand, heads_shape};
 use crate::store::{Entries, Store};
 use crate::{Attention, Error, Formats, Result, Rotary};
@@ -16,6 +17,15 @@ pub struct KvCache {
     step: usize,
     len: usize,
     room: Option<Room>,
+    balancing: Balancing,
+}
+
+/// How far a cache is in finding the balance of its keys.
+#[derive(Debug)]
+enum Balancing {
+    /// It has the queries, keys and values of all tokens so far, to write them again once it knows.
+    Sampling(Option<[Tensor; 3]>),
+    Known(Balances),
 }
 
 #[derive(Debug)]
@@ -30,10 +40,18 @@ struct Room {
 
 impl KvCache {
     /// Like candle's, it takes its shape from the first call, and grows by `capacity` tokens
-    /// whenever it is full. The formats become [those for a model](Formats::for_model).
+    /// whenever it is full. The formats become [those for a model](Formats::for_model), and it
+    /// finds their balance from its first tokens, with one wait for the device.
     pub fn new(rotary: &Rotary, formats: impl Into<Formats>, capacity: usize) -> Self {
         let (rotary, formats) = (rotary.clone(), formats.into());
-        Self { rotary, formats, step: capacity.max(1), len: 0, room: None }
+        Self {
+            rotary,
+            formats,
+            step: capacity.max(1),
+            len: 0,
+            room: None,
+            balancing: Balancing::Sampling(None),
+        }
     }
 
     /// Rotates `q` and `k` as the tokens that follow those in the cache, stores `k` and `v`, and gives
@@ -48,7 +66,7 @@ impl KvCache {
         v: &Tensor,
         attention: &Attention<'_>,
     ) -> Result<Tensor> {
-        self.extend([q, k, v], |room, q, len| {
+        self.extend([q, k, v], attention.starts, |room, q, len| {
             let lengths = room.numbers("lengths", len, &[(room.batch, 0)])?;
             room.store.attend(&q, Entries::First(len), lengths, attention)
         })
@@ -65,10 +83,11 @@ impl KvCache {
         v: &Tensor,
     ) -> Result<(Tensor, Tensor, Tensor)> {
         let dtypes = [k.dtype(), v.dtype()];
-        self.extend([q, k, v], |room, q, len| {
+        self.extend([q, k, v], None, |room, q, len| {
             let ((k, v), Formats { keys, values }) =
                 (room.store.codes(), room.store.layout.formats);
-            if [k.dtype(), v.dtype()] == dtypes && keys.hadamard.or(values.hadamard).is_none() {
+            let is_changed = keys.balanced || keys.hadamard.or(values.hadamard).is_some();
+            if [k.dtype(), v.dtype()] == dtypes && !is_changed {
                 return Ok((q, k.narrow(2, 0, len)?, v.narrow(2, 0, len)?));
             }
             let pages = room.numbers("pages", 0, &[(room.batch, 1), (1, 1)])?;
@@ -89,7 +108,7 @@ impl KvCache {
 
     /// Forgets all tokens and their shape, and frees the memory.
     pub fn reset(&mut self) {
-        (self.len, self.room) = (0, None);
+        (self.len, self.room, self.balancing) = (0, None, Balancing::Sampling(None));
     }
 
     /// Stores the tokens, and hands the rotated queries and the new length to `finish`. The tokens
@@ -97,6 +116,7 @@ impl KvCache {
     fn extend<T>(
         &mut self,
         qkv @ [_, k, v]: [&Tensor; 3],
+        starts: Option<&Tensor>,
         finish: impl FnOnce(&Room, Tensor, usize) -> Result<T>,
     ) -> Result<T> {
         let (k_shape @ [batch, _, tokens, _], v_shape) =
@@ -111,11 +131,40 @@ impl KvCache {
             Some(room) if len <= room.capacity => room,
             _ => grown.insert(self.grown(k_shape, v_shape[3], len)?),
         };
-        let positions = room.numbers("positions", start, &[(tokens, 1)])?;
-        let slots = room.numbers("slots", start, &[(batch, room.capacity), (tokens, 1)])?;
-        let result = finish(room, room.store.write(qkv, positions, slots)?, len)?;
+        if let Some(starts) = starts.filter(|starts| start == 0 && starts.dims() == [batch]) {
+            room.store.start_at(starts)?;
+        }
+        let balancing = self.sample(room, qkv)?;
+        let result = finish(room, room.write(qkv, start)?, len)?;
         (self.len, self.room) = (len, grown.or(self.room.take()));
+        if let Some(balancing) = balancing {
+            self.balancing = balancing;
+        }
         Ok(result)
+    }
+
+    /// Adds a step to the sample, and balances the cache once that is large enough.
+    fn sample(&self, room: &Room, step: [&Tensor; 3]) -> Result<Option<Balancing>> {
+        let Balancing::Sampling(earlier) = &self.balancing else { return Ok(None) };
+        if !room.store.layout.formats.keys.balanced || step[1].elem_count() == 0 {
+            return Ok(None);
+        }
+        let joined = |n: usize| match earlier.as_ref().filter(|_| self.len > 0) {
+            Some(earlier) => {
+                let held = earlier[n].narrow(2, 0, self.len)?.to_dtype(step[n].dtype())?;
+                Tensor::cat(&[&held, step[n]], 2)
+            }
+            None => step[n].force_contiguous(),
+        };
+        let all = [joined(0)?, joined(1)?, joined(2)?];
+        if heads_shape("k", &all[1])?[2] <= SAMPLE {
+            return Ok(Some(Balancing::Sampling(Some(all))));
+        }
+        let balances = Balances::measure(&self.rotary, &all[0], &all[1])?;
+        room.store.rebalance(balances.for_capacity(room.capacity), room.slots(0, 0)?)?;
+        let [q, k, v] = all.map(|all| all.narrow(2, 0, self.len));
+        room.write([&q?, &k?, &v?], 0)?;
+        Ok(Some(Balancing::Known(balances)))
     }
 
     /// Room for `len` tokens, with a copy of those so far.
@@ -126,15 +175,32 @@ impl KvCache {
         let formats = self.formats.for_model(key_size as u64, value_size as u64)?;
         let layout = CacheLayout::new(formats, shape).value_size(value_size as u64);
         let store = Store::new(&self.rotary, layout.head_major(true))?;
-        let old_planes = self.room.iter().flat_map(|room| &room.store.planes);
-        store.planes.iter().zip(old_planes).try_for_each(|(new, old)| new.slice_set(old, 2, 0))?;
         let last = (batch.max(1) * capacity) as i64;
         let counting = Tensor::arange(0, last + 1, self.rotary.candle())?;
-        Ok(Room { store, batch, capacity, counting })
+        let room = Room { store, batch, capacity, counting };
+        let Some(old) = &self.room else { return Ok(room) };
+        room.store.take_over(&old.store)?;
+        if let Balancing::Known(balances) = &self.balancing
+            && balances.for_capacity(capacity) != balances.for_capacity(old.capacity)
+        {
+            room.store.rebalance(balances.for_capacity(capacity), room.slots(0, self.len)?)?;
+        }
+        Ok(room)
     }
 }
 
 impl Room {
+    /// Stores the tokens from position `start` on, and gives their rotated queries.
+    fn write(&self, qkv: [&Tensor; 3], start: usize) -> Result<Tensor> {
+        let tokens = heads_shape("k", qkv[1])?[2];
+        let positions = self.numbers("positions", start, &[(tokens, 1)])?;
+        self.store.write(qkv, positions, self.slots(start, tokens)?)
+    }
+
+    fn slots(&self, start: usize, tokens: usize) -> Result<Operand<'_>> {
+        self.numbers("slots", start, &[(self.batch, self.capacity), (tokens, 1)])
+    }
+
     /// The numbers from `first` on, with a size and a step for each axis.
     fn numbers<const N: usize>(
         &self,

@@ -14,7 +14,7 @@ use kvrope::{Backend, Buffer, Device, Layout};
 use crate::{Error, Result, Rotary};
 
 /// The most operands that a call has.
-const MOST: usize = 11;
+const MOST: usize = 12;
 
 /// Evaluates `$body` on the elements of a storage of any dtype that an [`Operand`] can have.
 macro_rules! on_elements {

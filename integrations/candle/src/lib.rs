@@ -7,6 +7,7 @@
 #![doc = include_str!("../../../docs/candle.md")]
 
 mod attention;
+mod balance;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod error;

@@ -18,7 +18,7 @@ pub struct PagedKvCache(Store);
 impl PagedKvCache {
     /// Allocates keys and values of `shape`, which is `[pages, page_size, heads, head size]`.
     ///
-    /// Other kernels can read the pages, so these have the formats' own bytes, with no transform added.
+    /// Other kernels can read the pages, so these have the formats' own bytes, with no remedies added.
     pub fn new(rotary: &Rotary, formats: impl Into<Formats>, shape: [usize; 4]) -> Result<Self> {
         let (shape, Formats { keys, values }) = (shape.map(|size| size as u64), formats.into());
         let formats =

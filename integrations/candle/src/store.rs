@@ -4,7 +4,7 @@
 use std::convert::identity;
 
 use candle_core::{DType, Tensor};
-use kvrope::{Cache, CacheLayout, Layout};
+use kvrope::{Balance, Cache, CacheLayout, Layout};
 
 use crate::lend::{Operand, heads_shape};
 use crate::{Attention, CacheType, Error, Result, Rotary};
@@ -37,6 +37,37 @@ impl Store {
     pub fn codes(&self) -> (&Tensor, &Tensor) {
         let key_planes = 1 + usize::from(self.layout.formats.keys.preset.is_some());
         (&self.planes[0], &self.planes[key_planes])
+    }
+
+    /// Takes the tokens and the remedies of a store with fewer slots.
+    pub fn take_over(&self, old: &Self) -> Result<()> {
+        let take = |(new, old): (&Tensor, &Tensor)| new.slice_set(old, new.rank() / 2, 0);
+        Ok(self.planes.iter().zip(&old.planes).try_for_each(take)?)
+    }
+
+    /// Changes the balance. The keys in `slots` are stored anew, which rounds them once more.
+    pub fn rebalance(&self, balance: &Balance, slots: Operand<'_>) -> Result<()> {
+        let ([batch, tokens], [.., heads, size]) =
+            ([0, 1].map(|axis| slots.layout.shape()[axis]), self.layout.shape);
+        let keys =
+            self.rotary.output(&[batch, tokens, heads, size].map(|n| n as usize), DType::F32)?;
+        let operands = [slots, Operand::input("k", &keys)?.written()];
+        self.run(Operand::written, operands, [], |cache, [slots, keys], []| {
+            let stream = self.rotary.stream();
+            stream.run(&cache.read_slots(slots, keys, None)?)?;
+            // The balance goes up in kvrope's own stream.
+            stream.synchronize()?;
+            cache.set_balance(balance)?;
+            stream.run(&cache.append(keys, None, slots)?)
+        })
+    }
+
+    /// Tells the exact copies where left padding ends.
+    pub fn start_at(&self, starts: &Tensor) -> Result<()> {
+        let starts = starts.to_dtype(DType::U32)?.to_vec1::<u32>()?;
+        self.run(Operand::written, [], [], |cache, [], []| {
+            cache.starts().map_or(Ok(()), |own| own.write(&starts))
+        })
     }
 
     /// Gives the rotated queries.
@@ -161,6 +192,9 @@ fn zeros(rotary: &Rotary, plane: Layout) -> Result<Tensor> {
         CacheType::F32 => DType::F32,
         CacheType::F16 => DType::F16,
         CacheType::Bf16 => DType::BF16,
+        CacheType::I32 => {
+            return Ok(Tensor::zeros(plane.len() as usize, DType::U32, rotary.candle())?);
+        }
         _ => DType::U8,
     };
     let mut shape = Vec::from_iter(plane.shape().iter().map(|&size| size as usize));

@@ -14,6 +14,8 @@ pub struct Encoded {
     pub codes: &'static str,
     pub scale: &'static str,
     pub group_scales: &'static str,
+    /// Those of keys serve their values too.
+    pub remedies: &'static str,
 }
 
 impl Call<'_> {
@@ -41,15 +43,15 @@ impl Call<'_> {
         }
         let (k, k_format) = self.encoded(keys, spec.map(|spec| spec.formats.keys))?;
         let v_format = v_spec.or(spec).map(|spec| spec.formats.values);
-        let (v, v_format) = values.map(|names| self.encoded(names, v_format)).transpose()?.unzip();
-        let formats = Formats { keys: k_format, values: v_format.unwrap_or(k_format) };
-        Cache::over(formats, k, v).or_raise(&names)
+        let (v, found) = values.map(|names| self.encoded(names, v_format)).transpose()?.unzip();
+        let formats = Formats { keys: k_format, values: found.or(v_format).unwrap_or(k_format) };
+        Cache::with_remedies(formats, k, v, self.optional(keys.remedies)?).or_raise(&names)
     }
 
     /// Takes codes with their scales. Without a format, their dtype is theirs.
     fn encoded(
         &mut self,
-        Encoded { codes: name, scale, group_scales }: Encoded,
+        Encoded { codes: name, scale, group_scales, .. }: Encoded,
         format: Option<Format>,
     ) -> PyResult<(Tensor<'static>, Format)> {
         let preset = format.and_then(|format| format.preset);

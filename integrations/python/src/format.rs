@@ -1,6 +1,6 @@
 //! Python's `Format`, as the core's, and the tensors that a cache of it needs.
 
-use kvrope::{CacheLayout, DType, Format, Formats, Layout, Quantiser};
+use kvrope::{CacheLayout, Format, Formats, Layout, Quantiser};
 use pyo3::prelude::*;
 use serde::Deserialize;
 
@@ -71,30 +71,33 @@ pub fn check_format(spec: &str) -> PyResult<()> {
     FormatSpec::get(spec).map(drop)
 }
 
-/// Whether a model's cache balances its keys, and whether it keeps some tokens exact.
+/// Whether a cache balances its keys, and whether it keeps some tokens exact.
 #[pyfunction]
 pub fn remedies(spec: &str) -> PyResult<(bool, bool)> {
     let Formats { keys, values } = FormatSpec::get(spec)?.formats;
-    // Integers of 8 bits lose too little to be worth a second attention.
-    let is_coarse = |format: Format| {
-        format.takes_remedies() && ![DType::Q8_0, DType::I8].contains(&format.dtype)
-    };
-    Ok((keys.takes_remedies(), is_coarse(keys) || is_coarse(values)))
+    Ok((keys.balanced, keys.exact || values.exact))
 }
 
 /// The tensors of a cache: each one's argument, dtype and last axis for one head of one slot. Where
-/// a single tensor holds whole pages, its argument is `pages`.
+/// a single tensor holds whole pages, its argument is `pages`. The width of `remedies` is all of it.
 #[pyfunction]
 pub fn planes(
     spec: &str,
-    head_size: u64,
+    sizes: [u64; 3],
     value_size: Option<u64>,
 ) -> PyResult<Vec<(&'static str, &'static str, u64)>> {
     let FormatSpec { formats, page: None } = FormatSpec::get(spec)? else {
         refuse!("a `format` with a `page` describes an engine's own memory, and allocates none");
     };
-    let layout = CacheLayout::new(formats, [1, 1, 1, head_size]);
-    let planes = with(layout, value_size, CacheLayout::value_size).planes().or_blame("shape")?;
+    let [pages, heads, head_size] = sizes;
+    let planes = |shape| {
+        with(CacheLayout::new(formats, shape), value_size, CacheLayout::value_size)
+            .planes()
+            .or_blame("shape")
+    };
+    let is_remedies = |plane: &Layout| plane.shape().len() == 1;
+    let remedies = planes([pages, 1, heads, head_size])?.find(is_remedies);
+    let planes = planes([1, 1, 1, head_size])?.filter(|plane| !is_remedies(plane));
     let arguments = [
         Some("k_cache"),
         formats.keys.preset.map(|_| "k_group_scales"),
@@ -106,5 +109,6 @@ pub fn planes(
         [.., width] if plane.dtype().block_len() == 1 => (argument, plane.dtype().name(), width),
         _ => (argument, "u8", plane.required_bytes()),
     };
-    Ok(arguments.into_iter().flatten().zip(planes).map(describe).collect())
+    let remedies = remedies.map(|plane| ("remedies", plane.dtype().name(), plane.len()));
+    Ok(arguments.into_iter().flatten().zip(planes).map(describe).chain(remedies).collect())
 }

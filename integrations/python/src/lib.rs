@@ -20,7 +20,7 @@ mod _native {
     #[pymodule_export]
     use crate::format::{check_format, planes, remedies};
     #[pymodule_export]
-    use crate::operations::{append_kv, attend, move_kv, read_kv, rope, shift};
+    use crate::operations::{append_kv, attend, measure_balance, move_kv, read_kv, rope, shift};
     #[pymodule_export]
     use crate::place::take_row_fault;
     #[pymodule_export]

@@ -1,6 +1,6 @@
 //! The package's own operations.
 
-use kvrope::{AppendKv, ApplyRope, Cache, RopeTable, Tensor};
+use kvrope::{AppendKv, ApplyRope, Balance, Cache, RopeTable, Tensor};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -9,12 +9,16 @@ use crate::call::Call;
 use crate::error::{Names, OrRaise, refuse};
 use crate::settings::LaneStages;
 
-const K_CACHE: Encoded =
-    Encoded { codes: "k_cache", scale: "k_scale", group_scales: "k_group_scales" };
+const K_CACHE: Encoded = Encoded {
+    codes: "k_cache",
+    scale: "k_scale",
+    group_scales: "k_group_scales",
+    remedies: "remedies",
+};
 const V_CACHE: Encoded =
-    Encoded { codes: "v_cache", scale: "v_scale", group_scales: "v_group_scales" };
+    Encoded { codes: "v_cache", scale: "v_scale", group_scales: "v_group_scales", remedies: "" };
 const Q_COPY: Encoded =
-    Encoded { codes: "q_copy", scale: "q_scale", group_scales: "q_group_scales" };
+    Encoded { codes: "q_copy", scale: "q_scale", group_scales: "q_group_scales", remedies: "" };
 
 const Q_STAGES: [&str; 3] = ["q_stages", "q_weight", "q_bias"];
 const K_STAGES: [&str; 3] = ["k_stages", "k_weight", "k_bias"];
@@ -53,7 +57,7 @@ impl Call<'_> {
 pub fn append_kv(arguments: &Bound<'_, PyDict>) -> PyResult<()> {
     let mut call = Call::new(arguments)?;
     call.writes(&["k_cache", "k_group_scales", "v_cache", "v_group_scales", "k_out"]);
-    call.writes(&["q_copy", "q_group_scales"]);
+    call.writes(&["remedies", "q_copy", "q_group_scales"]);
     let (k, v, k_out) = (call.tensor("k")?, call.optional("v")?, call.optional("k_out")?);
     let (slots, cache) = (call.tensor("slots")?, call.layer_cache(v.is_some())?);
     let queries = call.has("q").then(|| call.in_and_out(["q", "q_out"])).transpose()?;
@@ -151,20 +155,23 @@ pub fn attend(arguments: &Bound<'_, PyDict>) -> PyResult<()> {
 #[pyfunction]
 pub fn move_kv(arguments: &Bound<'_, PyDict>) -> PyResult<()> {
     // Bits move unchanged, so static scales play no part.
-    let named = |codes, group_scales| Encoded { codes, scale: "", group_scales };
+    let named =
+        |codes, group_scales, remedies| Encoded { codes, scale: "", group_scales, remedies };
     let mut call = Call::new(arguments)?;
-    call.writes(&["dst", "dst_group_scales", "dst_v", "dst_v_group_scales"]);
+    call.writes(&["dst", "dst_group_scales", "dst_v", "dst_v_group_scales", "dst_remedies"]);
     let (in_order, disjoint) = (call.required("in_order")?, call.required("disjoint")?);
     // Inductor can pass `dst` itself for a clone of it, which only the default is immune to.
     if (in_order || disjoint) && call.has("src") {
         refuse!("`in_order` and `disjoint` are for moves within one cache, so leave `src` out");
     }
     let (formats, has_values) = ([call.format("format")?, None], call.has("dst_v"));
-    let dst_values = has_values.then(|| named("dst_v", "dst_v_group_scales"));
-    let dst = call.cache(named("dst", "dst_group_scales"), dst_values, formats)?;
-    let src_values = has_values.then(|| named("src_v", "src_v_group_scales"));
+    let dst_values = has_values.then(|| named("dst_v", "dst_v_group_scales", ""));
+    let dst = call.cache(named("dst", "dst_group_scales", "dst_remedies"), dst_values, formats)?;
+    let src_values = has_values.then(|| named("src_v", "src_v_group_scales", ""));
     let src = match call.has("src") {
-        true => call.cache(named("src", "src_group_scales"), src_values, formats)?,
+        true => {
+            call.cache(named("src", "src_group_scales", "src_remedies"), src_values, formats)?
+        }
         false => dst.clone(),
     };
     let (from, to) = (call.tensor("src_slots")?, call.tensor("dst_slots")?);
@@ -180,11 +187,18 @@ pub fn move_kv(arguments: &Bound<'_, PyDict>) -> PyResult<()> {
 #[pyfunction]
 pub fn shift(arguments: &Bound<'_, PyDict>) -> PyResult<()> {
     let mut call = Call::new(arguments)?;
-    call.writes(&["k_cache", "k_group_scales"]);
+    call.writes(&["k_cache", "k_group_scales", "remedies"]);
     let (cache, rope) = (call.layer_cache(false)?, call.rope()?);
     let (deltas, slots) = (call.tensor("deltas")?, call.optional("slots")?);
     let mut op = cache.shift(&deltas, &rope);
     op.rows = slots.as_ref();
     op.hadamard = call.value("hadamard")?.or(op.hadamard);
     call.launch(&op, &[("cache", "k_cache"), ("rows", "slots")])
+}
+
+#[pyfunction]
+pub fn measure_balance(arguments: &Bound<'_, PyDict>) -> PyResult<Vec<f32>> {
+    let mut call = Call::new(arguments)?;
+    let (q, k) = (call.tensor("q")?, call.tensor("k")?);
+    Ok(Balance::measure_tensors(&q, &k).or_raise(NAMES)?.numbers().into())
 }

@@ -40,9 +40,10 @@ def test_a_family_gives_stocks_logits(device: str, family: str) -> None:
 
 
 def assert_exact_while_short(model: Any, stock: Any) -> None:
-    """A 4-bit cache keeps so few tokens exact, so all that differs is their balancing."""
-    found = generated(enable(model, "q4_0"), **RUNS[0], use_cache=True)
-    assert relative_error(torch.stack(found.logits), torch.stack(stock.logits)) < 2e-3
+    """A 4-bit cache keeps so few tokens in bf16, so it loses about what a cache of bf16 does."""
+    runs = (generated(enable(model, name), **RUNS[0], use_cache=True) for name in ("q4_0", "bf16"))
+    found, least = (relative_error(run.logits[1], stock.logits[1]) for run in runs)
+    assert found <= 3 * least
 
 
 @pytest.mark.skipif(not os.environ.get("KVROPE_WHOLE"), reason="takes minutes; set KVROPE_WHOLE")

@@ -8,8 +8,8 @@ from quality import add_outliers, predictions
 from torch import Tensor
 
 from formulas import relative_error
-from kvrope.transformers import StaticCache, enable
-from models import small, tokens
+from kvrope.transformers import StaticCache, _layer, enable
+from models import assert_same, generated, small, tokens
 
 
 @pytest.fixture
@@ -53,8 +53,29 @@ def test_the_first_tokens_behind_padding_and_the_latest_are_exact(model: Any) ->
         cache.reorder_cache(torch.tensor([1, 0]))
         cache.crop(-3)
     expected, found = (cache.layers[0].values for cache in caches)
-    exact = [row.nonzero().flatten().tolist() for row in found.eq(expected).all(-1)[:, 0]]
+    is_exact = (found - expected).norm(dim=-1) < 2**-8 * expected.norm(dim=-1)
+    exact = [row.nonzero().flatten().tolist() for row in is_exact[:, 0]]
     assert exact == [[*range(30, 34), *range(57, 98)], [*range(4), *range(57, 98)]]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"length": 9, "max_new_tokens": 70},
+        {"length": 60, "num_beams": 3, "prefill_chunk_size": 7},
+        {"length": 12, "batch_size": 1, "prompt_lookup_num_tokens": 4, "max_new_tokens": 70},
+    ],
+    ids=["padding", "beams", "lookup"],
+)
+@pytest.mark.parametrize("window", [6, 50])
+def test_no_copy_is_stale(device: str, options: Any, window: int, monkeypatch: Any) -> None:
+    """Copies of bf16 have the bits of their slots, through growth, windows and drafts."""
+    monkeypatch.setattr(_layer, "HEADROOM", 2)
+    # An exact cache would otherwise read a prompt as it was given, in f32.
+    read = _layer.Layer.read
+    monkeypatch.setattr(_layer.Layer, "read", lambda *arguments: read(*arguments[:3]))
+    model = small("qwen2", device, sliding_window=window).requires_grad_(False)
+    assert_same(*(generated(enable(model, name), **options) for name in ("bf16+exact", "bf16")))
 
 
 def test_a_prompt_is_read_as_stock_reads_it(model: Any) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.testing import assert_close
 
 from formulas import relative_error
-from kvrope.transformers import StaticCache, _balance, _cache, _exact, _layer, enable
+from kvrope.transformers import StaticCache, _balance, _cache, _layer, enable
 from models import GREEDY, assert_same, generated, small, tokens
 
 
@@ -25,14 +25,12 @@ def stock(device: str) -> Any:
     return small("qwen2", device).requires_grad_(False)
 
 
-@pytest.fixture(params=["as it is", "with remedies"])
+@pytest.fixture(params=["as it is", "balanced"])
 def model(stock: Any, request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Any:
-    """The remedies must change nothing in a cache of floats, which is otherwise spared them."""
-    if request.param == "with remedies":
-        monkeypatch.setattr(_cache, "remedies", lambda spec: (True, True))
+    """A balance must change nothing in a cache of floats, which is otherwise spared it."""
+    if request.param == "balanced":
+        monkeypatch.setattr(_cache, "spec_of", lambda format: format or "f32+balanced")
         monkeypatch.setattr(_balance, "SPANS", (10, 30, 200))
-        for name, size in ("FIRST", 2), ("LATEST", 3), ("SIZE", 5):
-            monkeypatch.setattr(_exact, name, size)
     return enable(copy.deepcopy(stock))
 
 
@@ -112,7 +110,8 @@ def test_a_quantised_cache(
     cache.reorder_cache(torch.tensor([1, 0]))
     rest = feed(model, cache, ids.flip(0)[:, 8:]).flip(0)
     assert 1e-4 < relative_error(torch.cat([first, rest], 1), model(ids).logits) < bound
-    assert cache.nbytes == 2 * 12 * 2 * 2 * 32 * bits / 8
+    balance = 2 * 32 * 4 if format.startswith("q8_0") else 0
+    assert cache.nbytes == 2 * (12 * 2 * 2 * 32 * bits / 8 + balance)
 
 
 def test_sequences_are_repeated_and_selected(model: Any) -> None:

@@ -166,7 +166,7 @@ fn the_kernels_with_remedies_compile() -> Result<()> {
     for kernel in kernels.iter().filter(|kernel| !matches!(kernel, Kernel::MergeAttention(_))) {
         assert_compiles((nvrtc, 90), kernel.family(), &source::instance(kernel));
         if let Kernel::Heads(spec) = kernel {
-            assert_compiles((nvrtc, 61), "strided", &source::instance(&Kernel::Strided(*spec)));
+            assert_compiles((nvrtc, 90), "strided", &source::instance(&Kernel::Strided(*spec)));
         }
     }
     Ok(())

@@ -120,7 +120,7 @@ fn layouts() -> Vec<String> {
             attn_factor beta_fast beta_slow freq_factors freq_factor_count frequencies
             frequency_count axes axis_count
         }
-        CacheLayout { size head_major format shape value_size }
+        CacheLayout { size head_major format shape value_size for_model }
         HfConfig { size mode json layer_type seq_len ignore ignore_count has_layer layer }
         Stages {
             size norm eps hadamard norm_weight norm_bias layer_norm norm_after_rope
@@ -148,6 +148,7 @@ fn signatures() -> Vec<String> {
         kvrope_preset_describe(_, _, _, _, _) kvrope_preset_page_bytes(_, _, _, _, _)
         kvrope_preset_caches(_, _, _, _, _, _, _, _, _)
         kvrope_cache_allocate(_, _, _) kvrope_cache_over(_, _, _, _, _) kvrope_cache_bytes(_, _)
+        kvrope_cache_balance(_, _, _) kvrope_cache_starts(_, _)
         kvrope_cache_move(_, _, _, _, _, _) kvrope_cache_free(_)
         kvrope_table_create(_, _, _) kvrope_table_from_hf_config(_, _, _) kvrope_table_free(_)
         kvrope_check(_, _) kvrope_run(_, _, _)

@@ -5,7 +5,7 @@ vLLM's operations.
 """
 
 from kvrope import vllm
-from kvrope._cache import Cache, zeros
+from kvrope._cache import Cache, measure_balance, zeros
 from kvrope._operations import append_kv, attend, move_kv, read_kv, rope, shift, take_row_fault
 from kvrope._settings import Format, Rope, Stages
 
@@ -16,6 +16,7 @@ __all__ = [
     "Stages",
     "append_kv",
     "attend",
+    "measure_balance",
     "move_kv",
     "read_kv",
     "rope",

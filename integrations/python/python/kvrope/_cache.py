@@ -18,6 +18,7 @@ DTYPES = {
     "f8e5m2": torch.float8_e5m2,
     "i8": torch.int8,
     "u8": torch.uint8,
+    "i32": torch.int32,
 }
 
 # What `move_kv` calls each tensor that moves, behind `src` or `dst`.
@@ -26,12 +27,29 @@ _MOVED = {
     "k_group_scales": "_group_scales",
     "v_cache": "_v",
     "v_group_scales": "_v_group_scales",
+    "remedies": "_remedies",
 }
 
 
 @torch.compiler.assume_constant_result
-def _planes(spec: str, head_size: int, value_size: int | None) -> tuple[tuple[str, str, int], ...]:
-    return tuple(_native.planes(spec, head_size, value_size))
+def _planes(spec: str, sizes: tuple[int, int, int], value_size: int | None) -> tuple[Any, ...]:
+    return tuple(_native.planes(spec, sizes, value_size))
+
+
+@torch.compiler.assume_constant_result
+def remedies_of(spec: str | None) -> tuple[bool, bool]:
+    """Whether a format is balanced, and whether it is exact."""
+    return _native.remedies(spec or "f32")
+
+
+def measure_balance(q: Tensor, k: Tensor) -> Tensor:
+    """The balance for a sample of rotated queries and keys, `[T, Hq, D]` and `[T, H, D]`.
+
+    A few dozen tokens are enough. Leave out a sequence's first, and spread the rest over the
+    positions that the cache will hold. It waits for their device.
+    """
+    numbers = _native.measure_balance({"q": q.detach().cpu(), "k": k.detach().cpu()})
+    return k.new_tensor(numbers, dtype=torch.float32).view(k.shape[1], 2, -1)
 
 
 class Cache:
@@ -43,7 +61,8 @@ class Cache:
     Args:
         k_cache, v_cache, format: As in `append_kv`.
         value_size: The size of a head of values, if it isn't that of the queries.
-        scales: `k_scale`, `v_scale`, `k_group_scales` and `v_group_scales`, as in `append_kv`.
+        scales: `k_scale`, `v_scale`, `k_group_scales`, `v_group_scales` and `remedies`, as in
+            `append_kv`.
     """
 
     def __init__(
@@ -56,7 +75,7 @@ class Cache:
         **scales: Tensor,
     ) -> None:
         for name in scales:
-            if name not in ("k_scale", "v_scale", "k_group_scales", "v_group_scales"):
+            if name not in ("k_scale", "v_scale", "k_group_scales", "v_group_scales", "remedies"):
                 raise TypeError(f"a cache has no `{name}`")
         self.format: str | None = spec_of(format)
         self.value_size = value_size
@@ -82,8 +101,11 @@ class Cache:
         *slots, heads, head_size = shape
         spec = spec_of(format)
         tensors: dict[str, Any] = {}
-        for name, dtype, width in _planes(spec, head_size, value_size):
-            if name == "pages":
+        pages = slots[0] if len(slots) > 1 else 1
+        for name, dtype, width in _planes(spec, (pages, heads, head_size), value_size):
+            if name == "remedies":
+                sizes = [width]
+            elif name == "pages":
                 page_size = slots[1] if len(slots) > 1 else 1
                 spec = amended(spec, {"page": (page_size, heads, head_size)})
                 name, sizes = "k_cache", [slots[0], page_size * heads * width]
@@ -94,8 +116,27 @@ class Cache:
 
     @property
     def nbytes(self) -> int:
-        """The memory of its keys, values and scales."""
+        """The memory of its keys, values, scales and remedies."""
         return sum(tensor.nbytes for tensor in self.tensors.values())
+
+    def set_balance(self, balance: Tensor) -> None:
+        """Gives a `+balanced` cache the result of `measure_balance`, before it holds any keys."""
+        words = self._balance_words()
+        if balance.dtype != torch.float32 or balance.numel() != words or words == 0:
+            raise ValueError(f"a cache of {self.format} takes a balance of {words} float32 numbers")
+        self.tensors["remedies"][:words] = balance.flatten().view(torch.int32)
+
+    @property
+    def starts(self) -> Tensor:
+        """In an `+exact` cache, the entry of each sequence's first token, which is at first 0.
+
+        With left padding, set it before that token is written.
+        """
+        if not remedies_of(self.format)[1]:
+            raise ValueError(f"a cache of {self.format} keeps no tokens exact")
+        codes = self.tensors["k_cache"]
+        sequences = self.tensors["remedies"][self._balance_words() :]
+        return sequences.view(len(codes) if codes.ndim > 3 else 1, -1)[:, 0]
 
     def append(self, k: Tensor, v: Tensor | None, slots: Tensor, **options: Any) -> None:
         """Stores `k` and `v` in `slots`, by `append_kv`."""
@@ -129,8 +170,15 @@ class Cache:
         """Moves the keys to other positions, by `shift`."""
         shift(deltas=deltas, rope=rope, format=self.format, **self._keys(), **options)
 
+    def _balance_words(self) -> int:
+        if not remedies_of(self.format)[0]:
+            return 0
+        *_, heads, width = self.tensors["k_cache"].shape
+        # Every format can have a head of 128, whose width tells that of an element.
+        return int(2 * heads * width * 128 // _planes(self.format, (1, 1, 128), None)[0][2])
+
     def _keys(self) -> dict[str, Any]:
-        return {name: tensor for name, tensor in self.tensors.items() if name.startswith("k")}
+        return {name: tensor for name, tensor in self.tensors.items() if name[0] != "v"}
 
     def _moved(self, side: str) -> dict[str, Any]:
         return {side + _MOVED[name]: self.tensors[name] for name in _MOVED if name in self.tensors}
@@ -147,5 +195,5 @@ def zeros(
     cache = Cache.zeros(shape, format, value_size=0, device=device)
     codes: Tensor = cache.tensors["k_cache"]
     if len(cache.tensors) > 1 or codes.ndim != len(shape):
-        raise ValueError(f"`format` is the preset {format}; allocate it with kvrope.Cache.zeros")
+        raise ValueError(f"`format` is {format}, so allocate it with kvrope.Cache.zeros")
     return codes

@@ -20,7 +20,8 @@ def take_row_fault(device: torch.device | str) -> bool:
 
 
 @operation(
-    mutates="k_cache v_cache k_group_scales v_group_scales k_out q q_out q_copy q_group_scales"
+    mutates="k_cache v_cache k_group_scales v_group_scales remedies k_out "
+    "q q_out q_copy q_group_scales"
 )
 def append_kv(
     k: Tensor,
@@ -57,6 +58,7 @@ def append_kv(
     query_prefix: int = 0,
     allow_fewer_slots: bool = False,
     reserved_slot: int | None = None,
+    remedies: Tensor | None = None,
 ) -> None:
     """A layer's whole write: norms and rotates Q and K, and encodes and stores K and V.
 
@@ -81,6 +83,7 @@ def append_kv(
         query_prefix: Q's heads have this many more elements than K's, in front.
         allow_fewer_slots: Tokens past the end of `slots` are padding.
         reserved_slot: This slot is padding too.
+        remedies: What a `+balanced` or `+exact` format keeps. `Cache.zeros` allocates it.
     """
     _native.append_kv(locals())
 
@@ -128,6 +131,7 @@ def read_kv(
     v_scale: Tensor | None = None,
     k_group_scales: Tensor | None = None,
     v_group_scales: Tensor | None = None,
+    remedies: Tensor | None = None,
 ) -> None:
     """Gathers and decodes K and V. Caches, formats and scales are as in `append_kv`.
 
@@ -164,6 +168,7 @@ def attend(
     v_scale: Tensor | None = None,
     k_group_scales: Tensor | None = None,
     v_group_scales: Tensor | None = None,
+    remedies: Tensor | None = None,
 ) -> None:
     """Attention for decoding, straight from caches. Those are as in `append_kv`.
 
@@ -184,7 +189,7 @@ def attend(
     _native.attend(locals())
 
 
-@operation(mutates="dst dst_group_scales dst_v dst_v_group_scales")
+@operation(mutates="dst dst_group_scales dst_v dst_v_group_scales dst_remedies")
 def move_kv(
     dst: Tensor,
     dst_slots: Tensor,
@@ -201,13 +206,15 @@ def move_kv(
     src_v: Tensor | None = None,
     dst_v_group_scales: Tensor | None = None,
     src_v_group_scales: Tensor | None = None,
+    dst_remedies: Tensor | None = None,
+    src_remedies: Tensor | None = None,
 ) -> None:
     """Copies slot `src_slots[n]` of `src` to slot `dst_slots[n]` of `dst`, bits unchanged.
 
     Every slot is read before any is written. Scales and values take further launches.
 
     Args:
-        src: A cache like `dst`, which it is by default.
+        src: A cache like `dst`, with the same balance. It is `dst` by default.
         by_pages: The indices count whole pages.
         in_order: Makes the moves within `dst` one after another instead.
         disjoint: Promises that no destination is also a source, for up to twice the speed.
@@ -216,7 +223,7 @@ def move_kv(
     _native.move_kv(locals())
 
 
-@operation(mutates="k_cache k_group_scales")
+@operation(mutates="k_cache k_group_scales remedies")
 def shift(
     k_cache: Tensor,
     deltas: Tensor,
@@ -227,6 +234,7 @@ def shift(
     hadamard: int | None = None,
     k_scale: Tensor | None = None,
     k_group_scales: Tensor | None = None,
+    remedies: Tensor | None = None,
 ) -> None:
     """Moves cached keys to other positions, in place.
 

@@ -30,7 +30,10 @@ class Stored:
     def __init__(self, layer: Layer, keys: Tensor, values: Tensor, memo: Memo) -> None:
         self.layer, self.tokens, self.memo = layer, keys.shape[2], memo
         self.given = keys, values
-        self.unplaced: tuple[Tensor, Tensor] | None = layer.append(keys, values)
+        self.slots: Tensor | None = layer.extend(keys, values)
+        # Only the mask tells a prompt's first tokens, which are kept exact, from its padding.
+        if self.tokens == 1 or not layer.is_exact:
+            self.write(None)
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """Layers that share another's keys ask for them on their own device."""
@@ -46,26 +49,19 @@ class Stored:
             self.memo[key] = mask, work(mask)
         return self.memo[key][1]
 
-    def keep_exact(self, mask: Any) -> None:
-        """This waits for the mask, since only that tells a sequence's first tokens from padding."""
-        exact = self.layer.exact
-
-        def place(mask: Any) -> tuple[Tensor, Tensor]:
-            assert exact is not None
-            layer, starts = self.layer, 0
-            before = layer.length - self.tokens
-            if isinstance(mask, Tensor) and mask.ndim == 4:
-                first_seen = _added(mask[:, 0, -1]).isfinite().byte().argmax(-1, keepdim=True)
-                starts = layer.first_visible(before) + first_seen.to(layer.device)
-            return exact.place(layer.positions(before, self.tokens), starts)
-
-        if exact is not None and self.unplaced is not None:
-            exact.write(*self.unplaced, *self.once_a_step(place, mask))
-        self.unplaced = None
+    def write(self, mask: Any) -> None:
+        layer = self.layer
+        if self.slots is None:
+            return
+        if isinstance(mask, Tensor) and mask.ndim == 4:
+            first_seen = _added(mask[:, 0, -1]).isfinite().byte().argmax(-1)
+            layer.start_at(first_seen.to(layer.device), self.tokens)
+        layer.write(*self.given, self.slots)
+        self.slots = None
 
     def decoded(self, mask: Any, *, is_padded: bool = False) -> tuple[Tensor, Tensor, Any]:
         """Keys, values and their mask. They end at the latest token, unless they are padded."""
-        self.keep_exact(mask)
+        self.write(mask)
         layer = self.layer
         if is_padded or is_compiling() or layer.is_capturing:
             return *layer.read(self.tokens, layer.mask_length(self.tokens), self.given), mask
@@ -81,26 +77,16 @@ class Stored:
         return isinstance(mask, Tensor) and mask.ndim == 4 and not options.get("output_attentions")
 
     def attend(self, query: Tensor, mask: Tensor, options: dict[str, Any]) -> Tensor:
-        self.keep_exact(mask)
+        self.write(mask)
         layer, q = self.layer, query.transpose(1, 2)
         out = q.new_empty((*q.shape[:-1], layer.value_size))
-        if layer.balance is not None:
-            q = layer.balance.queries(q)
-        mask, exact_mask, lengths = self.once_a_step(self.entries, mask)
+        mask, lengths = self.once_a_step(self.entries, mask)
         scores = {"scale": options.get("scaling"), "soft_cap": options.get("softcap")}
         entries = {"mask": mask, "lengths": lengths, "sinks": options.get("s_aux")}
-        if layer.exact is None:
-            return layer.store.attend(q, out, **entries, **scores)
-        lse, exact_lse = (q.new_empty(q.shape[:-1], dtype=torch.float32) for _ in range(2))
-        exact_out = torch.empty_like(out)
-        layer.store.attend(q, out, lse=lse, **entries, **scores)
-        layer.exact.store.attend(q, exact_out, lse=exact_lse, mask=exact_mask, **scores)
-        # A query that sees nothing has no share in either.
-        exact_share = (exact_lse - lse).sigmoid().nan_to_num()
-        return out.lerp(exact_out, exact_share.unsqueeze(-1).to(out.dtype))
+        return layer.store.attend(q, out, **entries, **scores)
 
-    def entries(self, mask: Tensor) -> tuple[Tensor, Tensor | None, Tensor | None]:
-        """The masks of the layer's slots and of its exact tokens, and the lengths."""
+    def entries(self, mask: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The mask of the layer's slots, and the lengths."""
         layer, mask = self.layer, _added(mask)
         # Lengths spare the reading of unused slots, but would make several tokens causal.
         has_lengths = mask.shape[2] == 1 and not layer.is_sliding
@@ -110,9 +96,7 @@ class Stored:
         if layer.is_sliding:
             first = layer.first_visible(layer.length - self.tokens)
             mask = mask.index_select(-1, layer.positions(-first, layer.capacity) % layer.capacity)
-        if layer.exact is None:
-            return mask.transpose(1, 2), None, lengths
-        return *layer.exact.split(mask.transpose(1, 2), layer.length), lengths
+        return mask.transpose(1, 2), lengths
 
 
 def _added(mask: Tensor) -> Tensor:

@@ -1,9 +1,4 @@
-"""Evens out the channels of keys before they are quantised, so that outliers don't set the scales.
-
-A key is stored as `(k - mean) / f`, and a query is multiplied by `f`. That lowers all of a query's
-scores by `q · mean`, which the softmax cancels. So any `mean` and `f` are right, and their choice
-decides only how much rounding costs. They are measured once for a model, on random tokens.
-"""
+"""Measures the balance of each layer's keys, once for a model, on random tokens."""
 
 import inspect
 import weakref
@@ -25,34 +20,10 @@ RUNS, RUN_LENGTH = 8, 16
 
 
 class Balance(NamedTuple):
-    """`k * factor + shift` is stored. Both are f32 of `[H, 1, D]`."""
+    """The result of `kvrope.measure_balance`, for so many positions."""
 
-    factor: Tensor
-    shift: Tensor
+    numbers: Tensor
     span: int
-
-    def to(self, device: torch.device) -> "Balance":
-        return Balance(self.factor.to(device), self.shift.to(device), self.span)
-
-    def applied(self, keys: Tensor) -> Tensor:
-        """Takes `[B, H, T, D]`, and gives f32."""
-        return torch.addcmul(self.shift, keys, self.factor)
-
-    def undo(self, keys: Tensor) -> None:
-        keys.sub_(self.shift).div_(self.factor)
-
-    def replace(self, old: "Balance", store: kvrope.Cache) -> None:
-        """Stores the keys of a cache of `[B, N, H, D]` anew, which rounds them once more."""
-        (heads, _, size), shape = self.factor.shape, store.tensors["k_cache"].shape[:2]
-        slots = torch.arange(shape.numel(), device=self.factor.device).view(shape)
-        keys = self.factor.new_empty((*shape, heads, size))
-        store.read(keys, slots=slots)
-        old.undo(keys.transpose(1, 2))
-        store.append(self.applied(keys.transpose(1, 2)).transpose(1, 2), None, slots)
-
-    def queries(self, queries: Tensor) -> Tensor:
-        """Takes `[B, T, Hq, D]`, and gives f32."""
-        return (queries.unflatten(2, (len(self.factor), -1)) / self.factor).flatten(2, 3)
 
 
 class Call(NamedTuple):
@@ -60,7 +31,6 @@ class Call(NamedTuple):
 
     queries: Tensor
     keys: Tensor
-    options: dict[str, Any]
 
 
 _calls: ContextVar[list[Call]] = ContextVar("calls")
@@ -96,24 +66,10 @@ def _reads(call: Call, layer: Any) -> bool:
 
 def _balance(readers: list[Call], span: int) -> Balance:
     # The first token is unlike the rest.
-    keys = readers[0].keys[0, :, 1:].float()
-    heads, _, size = keys.shape
-    queries = torch.cat([call.queries[0, :, 1:].reshape(heads, -1, size) for call in readers], 1)
-    mean = keys.mean(1, keepdim=True)
-    # A sink's score would not fall with the others, and a soft cap would bend them differently.
-    if any(call.options.get(name) is not None for call in readers for name in ("s_aux", "softcap")):
-        mean.zero_()
-    spread = _size(keys - mean)
-    # A channel's error counts as much as the queries are large in it.
-    factor = (_size(queries.float()) / spread).sqrt()
-    factor /= (spread * factor).mean(-1, keepdim=True)
-    return Balance(factor.nan_to_num(1.0, 1.0), (-mean * factor).nan_to_num(0.0, 0.0, 0.0), span)
-
-
-def _size(heads: Tensor) -> Tensor:
-    """Each channel's root mean square. One that was still in this sample may not stay so."""
-    size = heads.square().mean(1, keepdim=True).sqrt()
-    return size.maximum(size.mean(-1, keepdim=True) / 1000)
+    keys = readers[0].keys[0, :, 1:].transpose(0, 1)
+    groups = [call.queries[0, :, 1:].unflatten(0, (keys.shape[1], -1)) for call in readers]
+    queries = torch.cat(groups, 1).flatten(0, 1).transpose(0, 1)
+    return Balance(kvrope.measure_balance(queries, keys), span)
 
 
 def _watch(model: Any, span: int) -> tuple[Any, list[Call]]:
@@ -147,7 +103,7 @@ def _sample(model: Any, span: int) -> dict[str, Tensor]:
 def _watched(
     stock: Any, module: Any, query: Tensor, key: Tensor, *args: Any, **options: Any
 ) -> Any:
-    _calls.get([]).append(Call(query, key, options))
+    _calls.get([]).append(Call(query, key))
     return stock(module, query, key, *args, **options)
 
 

@@ -8,7 +8,7 @@ from torch.compiler import is_compiling
 from transformers import cache_utils
 
 import kvrope
-from kvrope._native import remedies
+from kvrope._cache import remedies_of
 from kvrope._settings import amended, spec_of
 from kvrope.transformers._attention import Memo, Stored
 from kvrope.transformers._balance import balances_of
@@ -47,12 +47,11 @@ class StaticCache(cache_utils.Cache):
         if spec is not None:
             # This refuses a format that suits no model. Each layer gives its own sizes later.
             spec = amended(
-                spec, {"for_model": (1, 1)} | ({"hadamard": hadamard} if hadamard else {})
+                spec, {"for_model": (8, 8)} | ({"hadamard": hadamard} if hadamard else {})
             )
-        is_balanced, keeps_exact = remedies(spec or "f32")
         super().__init__(layers=[])
-        self.settings = Settings(spec, batch_size, max_cache_len, keeps_exact)
-        self.balances = balances_of(model) if is_balanced else {}
+        self.settings = Settings(spec, batch_size, max_cache_len)
+        self.balances = balances_of(model) if remedies_of(spec)[0] else {}
         self.config = model.config.get_text_config(decoder=True)
         self.memo: Memo = {}
         self.latest_layer = 0
@@ -75,7 +74,7 @@ class StaticCache(cache_utils.Cache):
 
     @property
     def nbytes(self) -> int:
-        """The memory of all keys, values and scales, with the exact copies of some."""
+        """The memory of all keys, values and scales, with their remedies."""
         return sum(layer.nbytes for layer in self.own_layers)
 
     @property

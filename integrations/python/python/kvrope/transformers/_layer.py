@@ -18,8 +18,8 @@ from torch.compiler import is_compiling
 from transformers.cache_utils import CacheLayerMixin
 
 import kvrope
+from kvrope._cache import remedies_of
 from kvrope._settings import amended
-from kvrope.transformers import _exact
 from kvrope.transformers._balance import Balance
 
 # The most tokens in a step that `kvrope.attend` is fast for.
@@ -40,7 +40,6 @@ class Settings:
     format: str | None
     batch_size: int | None = None
     max_cache_len: int | None = None
-    keeps_exact: bool = False
 
 
 def _mark_static(*tensors: Tensor) -> None:
@@ -67,7 +66,6 @@ class Layer(CacheLayerMixin):
         self.is_initialized = self.is_captured = False
         self.balances = balances
         self.balance = self.balance_for(self.limit or 0)
-        self.exact: _exact.Exact | None = None
         self.host_length: int | None = 0
         self.first_capacity = 0
         # The tokens of the coming step that there is room for, and where `generate` will stop.
@@ -81,42 +79,39 @@ class Layer(CacheLayerMixin):
         self.device, self.dtypes = key_states.device, (key_states.dtype, value_states.dtype)
         batch_size, self.heads, _, self.head_size = key_states.shape
         self.value_size = value_states.shape[-1]
-        self.exact_format = "/".join(_NAMES.get(dtype, "f32") for dtype in self.dtypes)
+        own_format = "/".join(_NAMES.get(dtype, "f32") for dtype in self.dtypes)
         changes = {"for_model": (self.head_size, self.value_size)}
-        self.format = amended(self.settings.format or self.exact_format, changes)
-        self.balances = [balance.to(self.device) for balance in self.balances]
+        self.format = amended(self.settings.format or own_format, changes)
+        is_balanced, self.is_exact = remedies_of(self.format)
+        known = self.balances if is_balanced else ()
+        self.balances = [Balance(numbers.to(self.device), span) for numbers, span in known]
         self.balance = None if self.balance is None else self.balance_for(self.balance.span)
         self.length = torch.zeros((), dtype=torch.int64, device=self.device)
-        _mark_static(self.length, *(t for each in self.balances for t in (each.factor, each.shift)))
+        _mark_static(self.length, *(balance.numbers for balance in self.balances))
         self.batch_size = self.settings.batch_size or batch_size
         self.allocate(self.first_capacity)
-        self.allocate_exact()
         self.is_initialized = True
 
-    def zeros(self, capacity: int, format: str) -> kvrope.Cache:
-        shape = (self.batch_size, capacity, self.heads, self.head_size)
-        store = kvrope.Cache.zeros(shape, format, value_size=self.value_size, device=self.device)
-        _mark_static(*store.tensors.values())
-        return store
-
     def allocate(self, capacity: int) -> None:
-        self.store = self.zeros(capacity, self.format)
+        shape = (self.batch_size, capacity, self.heads, self.head_size)
+        self.store = kvrope.Cache.zeros(
+            shape, self.format, value_size=self.value_size, device=self.device
+        )
+        self.set_balance()
         self.first_slots = torch.arange(self.batch_size, device=self.device)[:, None] * capacity
-        _mark_static(self.first_slots)
+        _mark_static(self.first_slots, *self.store.tensors.values())
         if self.limit is None and not is_compiling():
             for tensor in self.store.tensors.values():
-                torch._dynamo.maybe_mark_dynamic(tensor, 1)
+                if tensor.ndim > 1:
+                    torch._dynamo.maybe_mark_dynamic(tensor, 1)
 
-    def allocate_exact(self) -> None:
-        if self.settings.keeps_exact:
-            self.exact = _exact.Exact(self.zeros(_exact.SIZE, self.exact_format))
-            _mark_static(self.exact.positions)
+    def set_balance(self) -> None:
+        if self.balance is not None:
+            self.store.set_balance(self.balance.numbers)
 
     @property
     def nbytes(self) -> int:
-        if not self.is_initialized:
-            return 0
-        return self.store.nbytes + (0 if self.exact is None else self.exact.store.nbytes)
+        return self.store.nbytes if self.is_initialized else 0
 
     @property
     def capacity(self) -> int:
@@ -210,9 +205,13 @@ class Layer(CacheLayerMixin):
         if old is None or (length <= old.span and self.held > 0):
             return
         self.balance = new = self.balance_for(length) or old
-        if new.span > old.span and self.held > 0:
-            for store in [self.store] if self.exact is None else [self.store, self.exact.store]:
-                new.replace(old, store)
+        if new.span == old.span or not self.is_initialized:
+            return
+        slots = self.first_slots + self.positions(0, min(self.held, self.capacity))
+        keys = new.numbers.new_empty((*slots.shape, self.heads, self.head_size))
+        self.store.read(keys, slots=slots)
+        self.set_balance()
+        self.store.append(keys, None, slots)
 
     def capacity_for(self, needed: int) -> int:
         capacity = self.limit or needed + max(needed // 5, HEADROOM)
@@ -231,9 +230,12 @@ class Layer(CacheLayerMixin):
         old, sources = self.store, self.slots(latest).where(latest >= 0, -1)
         self.allocate(capacity)
         self.store.move(self.slots(latest).flatten(), sources.flatten(), src=old)
+        # Exact copies go by their slots, which stay the same until a ring wraps.
+        if self.is_exact and (not self.is_sliding or (not is_compiling() and self.held <= count)):
+            self.store.tensors["remedies"].copy_(old.tensors["remedies"])
 
-    def append(self, keys: Tensor, values: Tensor) -> Heads:
-        """Stores `[B, H, T, D]`, and gives the `[B, T, H, D]` that went into the cache."""
+    def extend(self, keys: Tensor, values: Tensor) -> Tensor:
+        """Counts a step's `[B, H, T, D]` in, and gives the slots to `write` them to."""
         batch_size, _, tokens, _ = keys.shape
         if self.batch_size not in (-1, batch_size):
             raise ValueError(f"the cache is for a batch of {self.batch_size}, not {batch_size}")
@@ -245,16 +247,21 @@ class Layer(CacheLayerMixin):
         if is_traced and self.limit is not None:
             # A token that doesn't fit gets a slot past the end, and not one of another sequence.
             slots = slots.where(positions < self.limit, batch_size * self.capacity)
-        if self.balance is not None:
-            keys = self.balance.applied(keys)
-        heads = keys.transpose(1, 2), values.transpose(1, 2)
-        self.store.append(*heads, slots)
         self.host_length = None if is_traced else self.held + tokens
         self.length.add_(tokens)
         self.reserved = 0
         if is_traced and not is_compiling():
             self.is_captured = True
-        return heads
+        return slots
+
+    def start_at(self, first_seen: Tensor, tokens: int) -> None:
+        """Notes the first tokens among the latest step's, by their places in its mask."""
+        before = self.length - tokens
+        first, starts = self.first_visible(before) + first_seen, self.store.starts
+        starts.copy_((first % self.capacity).where(first >= before, starts))
+
+    def write(self, keys: Tensor, values: Tensor, slots: Tensor) -> None:
+        self.store.append(keys.transpose(1, 2), values.transpose(1, 2), slots)
 
     def read(self, tokens: int, count: int, given: Heads | None = None) -> Heads:
         """Decodes the first `count` entries of the latest step's mask, as `[B, H, count, D]`.
@@ -269,14 +276,11 @@ class Layer(CacheLayerMixin):
         )
         decoded = keys.transpose(1, 2), values.transpose(1, 2)
         self.store.read(*decoded, slots=slots)
-        if self.exact is not None:
-            own = self.exact.store.tensors
-            _exact.put(decoded, self.exact.positions - first, own["k_cache"], own["v_cache"])
-        if self.balance is not None:
-            self.balance.undo(keys)
-        if self.exact is not None and given is not None:
+        if self.is_exact and given is not None:
             places = self.positions(self.length - tokens - first, tokens)
-            _exact.put(decoded, places, *(heads.transpose(1, 2) for heads in given))
+            rows = self.positions(0, self.batch_size)[:, None] * count + places
+            own_keys, own_values = (heads.transpose(1, 2) for heads in given)
+            kvrope.Cache(*decoded).append(own_keys, own_values, rows.where(places < count, -1))
         return keys, values
 
     def read_written(self, tokens: int, given: Heads | None = None) -> Heads:
@@ -284,7 +288,7 @@ class Layer(CacheLayerMixin):
         return self.read(tokens, self.held - self.first_visible(self.held - tokens), given)
 
     def update(self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any) -> Heads:
-        self.append(key_states, value_states)
+        self.write(key_states, value_states, self.extend(key_states, value_states))
         return self.read(key_states.shape[2], self.mask_length(key_states.shape[2]))
 
     @property
@@ -317,23 +321,17 @@ class Layer(CacheLayerMixin):
         self.host_length = self.mark = self.held - count
         if count > 0:
             self.length.sub_(count)
-            if self.exact is not None:
-                self.exact.crop(self.mark)
 
     def reset(self) -> None:
         self.host_length = self.mark = self.oldest = 0
         if self.is_initialized:
             for tensor in [*self.store.tensors.values(), self.length]:
                 tensor.zero_()
-        if self.exact is not None:
-            self.exact.crop(0)
+            self.set_balance()
 
     def reorder_cache(self, beam_idx: Tensor) -> None:
         if self.is_initialized:
-            old, old_exact, self.batch_size = self.store, self.exact, len(beam_idx)
+            old, self.batch_size = self.store, len(beam_idx)
             self.allocate(self.capacity)
-            self.allocate_exact()
             moves = torch.arange(self.batch_size, device=self.device), beam_idx.to(self.device)
             self.store.move(*moves, src=old, by_pages=True)
-            if self.exact is not None and old_exact is not None:
-                self.exact.take_sequences(*moves, old_exact)
