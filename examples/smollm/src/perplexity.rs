@@ -6,8 +6,8 @@ use candle_core::{D, Tensor};
 use crate::Model;
 use crate::cache::Cache;
 
-/// Attention reads every key and value from the cache, so this changes only time and memory.
-const TOKENS_A_STEP: usize = 256;
+/// With so few, each token finds its latest neighbours exact, as it does in decoding.
+const TOKENS_A_STEP: usize = 16;
 
 /// The model's prediction of each token of a text from those before it.
 pub struct Predictions {

@@ -149,15 +149,15 @@ impl KvCache {
         if !room.store.layout.formats.keys.balanced || step[1].elem_count() == 0 {
             return Ok(None);
         }
-        let joined = |n: usize| match earlier.as_ref().filter(|_| self.len > 0) {
-            Some(earlier) => {
-                let held = earlier[n].narrow(2, 0, self.len)?.to_dtype(step[n].dtype())?;
-                Tensor::cat(&[&held, step[n]], 2)
-            }
-            None => step[n].force_contiguous(),
+        let tokens = heads_shape("k", step[1])?[2];
+        let skipped = tokens.saturating_sub(SAMPLE + 1);
+        let joined = |n: usize| {
+            let new = step[n].narrow(2, skipped, tokens - skipped)?.force_contiguous()?;
+            let Some(earlier) = earlier else { return Ok(new) };
+            Tensor::cat(&[earlier[n].narrow(2, 0, self.len)?.to_dtype(new.dtype())?, new], 2)
         };
         let all = [joined(0)?, joined(1)?, joined(2)?];
-        if heads_shape("k", &all[1])?[2] <= SAMPLE {
+        if self.len + tokens <= SAMPLE {
             return Ok(Some(Balancing::Sampling(Some(all))));
         }
         let balances = Balances::measure(&self.rotary, &all[0], &all[1])?;

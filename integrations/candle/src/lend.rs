@@ -161,7 +161,8 @@ fn nest(
         lent.push(buffer);
         nest(device, storages, lent, work)
     };
-    if operand.is_written {
+    // candle takes the strides of an empty tensor for an overlap.
+    if operand.is_written && operand.tensor.elem_count() > 0 {
         let loan = Loan { device, work: RefCell::new(inner), result: RefCell::new(Ok(())) };
         operand.tensor.inplace_op1(&loan)?;
         return loan.result.into_inner();

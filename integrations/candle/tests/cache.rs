@@ -102,6 +102,33 @@ fn float_caches_hold_what_candles_does() -> Result<()> {
 }
 
 #[test]
+fn a_bias_in_the_keys_costs_4_bits_little() -> Result<()> {
+    for device in devices()? {
+        let rotary = Rotary::new(&Rope::new(RopeMode::Neox, HEAD as u32, 1e7), &device)?;
+        let slowest = |column| if column == HEAD - 1 { 100_f32 } else { 0.0 };
+        let bias = Tensor::from_iter((0..HEAD).map(slowest), &device)?;
+        let starts = Tensor::new(&[0_u32, 3], &device)?;
+        let attention = Attention { starts: Some(&starts), ..Attention::default() };
+        let mut caches = ["f32", "q4_0", "q4_0+plain"]
+            .map(|name| KvCache::new(&rotary, name.parse::<Formats>().unwrap(), 600));
+        // The sample takes three steps, and the fifth outgrows the first span.
+        for (step, tokens) in [5, 20, 20, 100, 1000, 1].into_iter().enumerate() {
+            let [q, k, v] = projection(tokens, DType::F32, &device)?;
+            let (q, k) = ((q * 8.0)?, k.broadcast_add(&bias)?);
+            let [exact, default, plain] = caches.each_mut().map(|cache| {
+                cache.truncate(if step == 2 { 22 } else { usize::MAX });
+                cache.attend(&q, &k, &v, &attention)
+            });
+            let exact = exact?;
+            let error = |found: Tensor| (found - &exact)?.abs()?.mean_all()?.to_scalar::<f32>();
+            let (default, plain) = (error(default?)?, error(plain?)?);
+            assert!(3.0 * default < plain, "{default} and {plain} at step {step} on {device:?}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn every_cache_type_is_as_close_as_its_bits_allow() -> Result<()> {
     use CacheType::*;
     let steps = [(F16, 1e-3), (Bf16, 8e-3), (F8E4M3, 0.125), (F8E5M2, 0.25), (Q8_0, 0.012)];
