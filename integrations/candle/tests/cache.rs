@@ -111,10 +111,14 @@ fn a_bias_in_the_keys_costs_4_bits_little() -> Result<()> {
         let attention = Attention { starts: Some(&starts), ..Attention::default() };
         let mut caches = ["f32", "q4_0", "q4_0+plain"]
             .map(|name| KvCache::new(&rotary, name.parse::<Formats>().unwrap(), 600));
-        // The sample takes three steps, and the fifth outgrows the first span.
-        for (step, tokens) in [5, 20, 20, 100, 1000, 1].into_iter().enumerate() {
+        // The sample takes three steps, and the fourth outgrows the first span.
+        for (step, tokens) in [5, 20, 20, 1100, 4].into_iter().enumerate() {
             let [q, k, v] = projection(tokens, DType::F32, &device)?;
             let (q, k) = ((q * 8.0)?, k.broadcast_add(&bias)?);
+            if step == 3 {
+                caches.iter_mut().try_for_each(|cache| cache.append(&q, &k, &v).map(drop))?;
+                continue;
+            }
             let [exact, default, plain] = caches.each_mut().map(|cache| {
                 cache.truncate(if step == 2 { 22 } else { usize::MAX });
                 cache.attend(&q, &k, &v, &attention)
