@@ -266,7 +266,8 @@ struct RemedyArgs {
 };
 
 struct LaneExtras {
-    ScalesArgs scales[3];
+    // Those of the cache, whether the lane reads it, writes it or both, and those of `out`.
+    ScalesArgs scales[2];
     RemedyArgs remedies;
     u64 bias;
     u64 bias_stride;

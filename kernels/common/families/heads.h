@@ -268,7 +268,7 @@ class Chunks : Seat<V, N, Specs> {
     template <int OPERAND>
     KV_INLINE u64 scale_address(const Token& token, i64 row, int n) const {
         const Coding coding = lane.codings[OPERAND];
-        const ScalesArgs& scales = extras().scales[OPERAND];
+        const ScalesArgs& scales = extras().scales[OPERAND == OUT];
         return first_scale(coding, scales, token, own.rows, row) +
                scale_offset(coding, scales, first_head, column(n));
     }
@@ -277,8 +277,8 @@ class Chunks : Seat<V, N, Specs> {
     KV_INLINE void load_scales(const Token& token, i64 row, u32 (&bits)[N]) const {
         KV_UNROLL
         for (int n = 0; n < N; n++) {
-            const u64 address =
-                scale_address<OPERAND>(token, row, n) + readable(n, extras().scales[OPERAND].head);
+            const u64 address = scale_address<OPERAND>(token, row, n) +
+                                readable(n, extras().scales[OPERAND == OUT].head);
             bits[n] = load_scale(lane.codings[OPERAND], address);
         }
     }
@@ -295,7 +295,7 @@ class Chunks : Seat<V, N, Specs> {
         KV_UNROLL
         for (int n = 0; n < N; n++) peaks[n] = peak_of(coding, x[n]);
         team_fold(thread, HEADS_THREADS, peaks, sharers, thread.index() - place, size, Peak{});
-        const ScalesArgs& scales = extras().scales[OPERAND];
+        const ScalesArgs& scales = extras().scales[OPERAND == OUT];
         const u64 first = scale_address<OPERAND>(token, row, 0);
         KV_UNROLL
         for (int n = 0; n < N; n++) {

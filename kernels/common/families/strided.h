@@ -122,15 +122,14 @@ class Piece : Specs {
     template <int OPERAND>
     KV_INLINE u64 scale_address(const Token& token, i64 row, u32 column) const {
         const Coding coding = lane.codings[OPERAND];
-        const ScalesArgs& scales = extras().scales[OPERAND];
+        const ScalesArgs& scales = extras().scales[OPERAND == OUT];
         return first_scale(coding, scales, token, own.rows, row) +
                scale_offset(coding, scales, head, column);
     }
 
     // `start` is the piece's first element.
     KV_INLINE void read(const Token& token, i64 row, u64 start) {
-        const Reader reader = {lane.src, lane.codings[SRC], own.src, extras().scales[SRC],
-                               own.rows};
+        const Reader reader = {lane.src, lane.codings[SRC], own.src, extras().scales[0], own.rows};
         HeadAddress piece = reader.locate(token, row, head);
         piece.codes += bytes_before(start, lane.src, own.src);
         KV_ROLLED
@@ -282,7 +281,7 @@ class Piece : Specs {
         for (u32 other = first; other < first + coding.group; other += V) {
             peak = larger(peak, as_float(thread.shared()[leader + other / V]));
         }
-        const u32 bits = found ? scale_for(coding, extras().scales[OPERAND], peak) : 0;
+        const u32 bits = found ? scale_for(coding, extras().scales[OPERAND == OUT], peak) : 0;
         if (column == first) store_scale(coding, address, bits);
         return bits;
     }

@@ -136,7 +136,7 @@ fn fill_lane_extras(extras: &mut LaneExtras, lane: &Lane) -> Result<()> {
     if let Some(PositionScale { beta, period, shift }) = lane.position_scale {
         (extras.beta, extras.period, extras.shift) = (beta, period, shift);
     }
-    let sides = [Some(&lane.src), lane.out.as_ref(), lane.cache.as_ref()];
+    let sides = [lane.cache.as_ref().or(Some(&lane.src)), lane.out.as_ref()];
     for (args, side) in extras.scales.iter_mut().zip(sides) {
         *args = side.map(scales_args).transpose()?.unwrap_or_default();
     }

@@ -126,7 +126,7 @@ mirrored! {
     }
 
     struct LaneExtras {
-        scales: [ScalesArgs; 3], remedies: RemedyArgs, bias: u64, bias_stride: u64,
+        scales: [ScalesArgs; 2], remedies: RemedyArgs, bias: u64, bias_stride: u64,
         weight_offset: f32, beta: f32, period: u32, shift: u32,
     }
 
