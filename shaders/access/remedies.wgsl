@@ -29,8 +29,8 @@ fn tag_address(own: Remedies, sequence: u32, line: u32) -> u32 {
     return own.header + sequence * own.pitch + 4 * (1 + line);
 }
 
-// Gives `NOWHERE` for an empty line. A tag from before the sequence's start was changed may be in the
-// wrong one.
+// Gives `NOWHERE` for an empty line. Whatever the tags hold, this agrees with `has_copy`, so that no
+// entry counts twice.
 fn entry_in(own: Remedies, sequence: u32, line: u32) -> u32 {
     let entry = remedy_words(tag_address(own, sequence, line), 1).x - 1;
     return select(NOWHERE, entry, line_of(own, sequence, entry) == line);

@@ -39,7 +39,7 @@ pub struct Format {
     /// Whether keys are evened out by a [`Balance`](super::Balance) before that. Values never are.
     pub balanced: bool,
     /// Whether the first 4 and the latest 44 tokens of each sequence are also kept in bf16, keys and
-    /// values alike. A sequence is then one page, and no two rows of a call's slots may share one.
+    /// values alike. A sequence is then one page, and its tokens are neighbours in a call's slots.
     pub exact: bool,
     /// Whether a model gets it as it is, with no [remedies](Self::takes_remedies).
     pub plain: bool,
@@ -252,7 +252,9 @@ impl Formats {
     pub fn for_model(self, key_size: u64, value_size: u64) -> Result<Self> {
         let (keys, values) = (self.keys.for_model(key_size)?, self.values.for_model(value_size)?);
         if (key_size | value_size).is_multiple_of(8) {
-            return Ok(Self { keys, values });
+            // Outliers would cost float keys more in their exact copies than they do in the cache.
+            let balanced = keys.balanced || values.exact && keys.dtype.is_float() && !keys.plain;
+            return Ok(Self { keys: Format { balanced, ..keys }, values });
         }
         // Keys and values share the memory of those remedies, so both sizes must suit them.
         let given = |own: Format, Format { balanced, exact, .. }| Format { balanced, exact, ..own };

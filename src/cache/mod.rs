@@ -93,7 +93,7 @@ impl<'m> Cache<'m> {
         };
         let remedies = both.map(plane).transpose()?;
         let cache = Self { k, v, formats, remedies };
-        if cache.remedies.is_some() && cache.values_lie_in_keys() {
+        if cache.remedies.is_some() && !cache.k.layout().is_empty() && cache.values_lie_in_keys() {
             return Err(Error::Conflict { first: "values in the keys", second: "remedies" });
         }
         Ok(cache)
@@ -123,7 +123,7 @@ impl<'m> Cache<'m> {
     }
 
     /// A view of some of its pages, slots or heads: see [`Tensor::narrow`]. Heads stay whole. One
-    /// with remedies can only lose the ends of its pages.
+    /// with remedies can only lose the ends of its pages, whose exact copies still move with them.
     pub fn narrow(&self, axis: usize, start: u64, len: u64) -> Result<Self> {
         if axis == self.k.shape().len() - 1 {
             return Err(Error::parameter("axis", axis as f64, "any but the last"));

@@ -3,16 +3,17 @@
 use super::{Cache, Formats};
 use crate::error::{Error, Result};
 use crate::format::DType;
-use crate::op::{RemedyLayout, RemedyPlane};
+use crate::op::{LINES, RemedyLayout, RemedyPlane};
 use crate::tensor::{Layout, Tensor};
 
-/// A channel that was still in a sample may not stay so, and counts as this much of the mean one.
-const STILLEST: f32 = 1e-3;
+/// A channel that was still in a sample may not stay so, and counts as this much of the median one.
+const STILLEST_KEY: f32 = 1.0 / 4.0;
+const STILLEST_QUERY: f32 = 1.0 / 16.0;
 
 /// How each channel of a model's keys is evened out, so that outliers don't set the scales.
 ///
 /// A [balanced](super::Format::balanced) cache stores `(k − mean) / scale`, and its readers undo
-/// that. So any balance is right, and its choice decides only how much rounding costs.
+/// that. So within the format's range, a balance decides only how much rounding costs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Balance(Vec<f32>);
 
@@ -35,8 +36,12 @@ impl Balance {
             let groups = queries.chunks(group_width).skip(head).step_by(heads);
             let zeros = vec![0.0; head_size];
             let means = channel_means(keys.clone(), &zeros, |key| key);
-            let spreads = channel_sizes(keys, &means);
-            let sizes = channel_sizes(groups.flat_map(|group| group.chunks(head_size)), &zeros);
+            let spreads = channel_sizes(keys, &means, STILLEST_KEY);
+            let sizes = channel_sizes(
+                groups.flat_map(|group| group.chunks(head_size)),
+                &zeros,
+                STILLEST_QUERY,
+            );
             // A channel's error counts as much as the queries are large in it.
             let ratios = Vec::from_iter(spreads.iter().zip(sizes).map(|(k, q)| (k / q).sqrt()));
             let unit = mean(spreads.iter().zip(&ratios).map(|(spread, ratio)| spread / ratio));
@@ -90,9 +95,13 @@ fn channel_means<'a>(
 }
 
 /// Each channel's root mean square about its centre.
-fn channel_sizes<'a>(heads: impl Iterator<Item = &'a [f32]>, centres: &[f32]) -> Vec<f32> {
+fn channel_sizes<'a>(
+    heads: impl Iterator<Item = &'a [f32]>,
+    centres: &[f32],
+    stillest: f32,
+) -> Vec<f32> {
     let sizes = Vec::from_iter(channel_means(heads, centres, |x| x * x).into_iter().map(f32::sqrt));
-    let least = STILLEST * mean(sizes.iter().copied());
+    let least = stillest * *sizes.clone().select_nth_unstable_by(sizes.len() / 2, f32::total_cmp).1;
     sizes.into_iter().map(|size| size.max(least)).collect()
 }
 
@@ -116,26 +125,22 @@ impl<'m> Cache<'m> {
         view(plane, Layout::contiguous(DType::F32, &shape)?, 0)?.write(balance.numbers())
     }
 
-    /// In an [exact](super::Format::exact) cache, the entry of each sequence's first token: `[B]` of
-    /// `u32`, at first zeros. With left padding, set it before that token is written.
-    pub fn starts(&self) -> Option<Tensor<'m>> {
-        self.each_sequence(DType::U32, &[], &[])
+    /// Starts a sequence of an [exact](super::Format::exact) cache anew, with `padding` entries before
+    /// its first token. Without this call there are none. It drops the sequence's exact copies.
+    pub fn start_sequence(&self, sequence: u64, padding: u32) -> Result<()> {
+        let missing = Error::Missing { given: "start_sequence", missing: "format.exact" };
+        let copies = self.copies().ok_or(missing)?.narrow(0, sequence, 1)?;
+        let mut header = [0; 1 + LINES as usize];
+        header[0] = padding;
+        view(&copies, Layout::contiguous(DType::U32, &[header.len() as u64])?, 0)?.write(&header)
     }
 
     /// The copies of each sequence, as a page of bytes.
     pub(super) fn copies(&self) -> Option<Tensor<'m>> {
         const WIDTH: u64 = 256;
-        let bytes = self.plane()?.1.sequence_bytes();
-        self.each_sequence(DType::I8, &[1, bytes / WIDTH, WIDTH], &[bytes, WIDTH, 1])
-    }
-
-    fn each_sequence(&self, dtype: DType, shape: &[u64], strides: &[u64]) -> Option<Tensor<'m>> {
         let (plane, layout) = self.plane()?;
-        let (shape, strides) = (
-            [&[layout.sequences?], shape].concat(),
-            [&[layout.sequence_bytes()], strides].concat(),
-        );
-        view(plane, Layout::strided(dtype, &shape, &strides, 0).ok()?, layout.balance_bytes()).ok()
+        let pages = [layout.sequences?, 1, layout.sequence_bytes() / WIDTH, WIDTH];
+        view(plane, Layout::contiguous(DType::I8, &pages).ok()?, layout.balance_bytes()).ok()
     }
 
     fn plane(&self) -> Option<(&Tensor<'m>, &RemedyLayout)> {

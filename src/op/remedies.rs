@@ -131,7 +131,7 @@ pub(crate) struct Copies {
     /// The entries of a sequence. All sequences together have fewer than 2³¹.
     pub entries: u64,
     /// Whether a token that is written takes its line. Otherwise it only renews a copy that it has.
-    /// Of the tokens in one row of the batch that share a line, the last takes it.
+    /// A sequence's tokens are neighbours, padding aside, and the last of those that share a line takes it.
     pub claims: bool,
 }
 

@@ -172,7 +172,9 @@ pub const DEFAULT: &str = "q4_0+hadamard=32+balanced+exact";
 /// A prompt with left padding, decoding, and a draft that is partly taken back.
 pub fn converse(device: &Device, format: &str, entries: usize, size: usize) -> Result<()> {
     let mut scene = Scene::new(device, format, entries, size)?;
-    scene.cache.starts().unwrap().write(&[0_u32, 7, 0])?;
+    // What an earlier sequence has left must not come back.
+    scene.append(0..20, true)?;
+    scene.cache.start_sequence(1, 7)?;
     scene.append(0..100, true)?;
     scene.append(100..101, true)?;
     scene.expect(0, 101, &[0..4, 57..101])?;

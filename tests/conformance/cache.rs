@@ -133,7 +133,7 @@ fn a_model_gets_the_remedies_that_help_its_format() -> Result<()> {
     for (named, given) in [
         ("q4_0", "q4_0+hadamard=128+balanced+exact/q4_0+hadamard=32+balanced+exact"),
         ("q8_0+hadamard=16/nvfp4", "q8_0+hadamard=16+balanced/nvfp4+hadamard=32+balanced+exact"),
-        ("f16/fp8_per_head", "f16/fp8_per_head+balanced+exact"),
+        ("f16/fp8_per_head", "f16+balanced/fp8_per_head+balanced+exact"),
         ("q4_0+plain/i8+scale=0.5", "q4_0+plain/i8+scale=0.5"),
     ] {
         assert_eq!(named.parse::<Formats>()?.for_model(512, 96)?.to_string(), given);

@@ -58,6 +58,19 @@ fn a_balance_alone_serves_pages() -> Result<()> {
 }
 
 #[test]
+fn an_empty_cache_gives_zeros() -> Result<()> {
+    for device in common::devices() {
+        let cache = Cache::zeros(&device, DEFAULT.parse::<Formats>()?, [1, 0, 2, 64])?;
+        let (q, out) =
+            (device.tensor(&wave(128), &[1, 2, 64])?, device.tensor(&wave(128), &[1, 2, 64])?);
+        device.run(&cache.append(&q, &q, &device.tensor(&[-1], &[1])?)?)?;
+        device.run(&cache.attend(&q, &out)?)?;
+        assert_eq!(out.to_vec::<f32>()?, [0.0; 128]);
+    }
+    Ok(())
+}
+
+#[test]
 fn what_remedies_cannot_serve_is_refused() -> Result<()> {
     let (device, formats) = (Device::cpu(), DEFAULT.parse::<Formats>()?);
     let cache = Cache::zeros(&device, formats, [2, 16, 1, 32])?;
@@ -70,6 +83,7 @@ fn what_remedies_cannot_serve_is_refused() -> Result<()> {
         (device.run(&cache.append(&heads, &heads, &list)?.keys_out(&out)), "format.balanced"),
         (cache.narrow(0, 1, 1).map(drop), "remedies"),
         (cache.set_balance(&wider), "128"),
+        (cache.start_sequence(2, 0), "2"),
         (Cache::over(formats, cache.k.clone(), cache.v.clone()).map(drop), "remedies"),
         (
             Cache::with_remedies(formats, cache.k.clone(), cache.v.clone(), out.clone()).map(drop),

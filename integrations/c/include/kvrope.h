@@ -316,9 +316,10 @@ kvrope_status kvrope_cache_bytes(const kvrope_cache* cache, uint64_t* bytes);
 kvrope_status kvrope_cache_balance(const kvrope_cache* cache, const kvrope_tensor* q,
                                    const kvrope_tensor* k);
 
-// Tells an "+exact" cache where left padding ends, before the first tokens are written. `starts` is
-// [B] of u32. It waits likewise.
-kvrope_status kvrope_cache_starts(const kvrope_cache* cache, const kvrope_tensor* starts);
+// Starts a sequence of an "+exact" cache anew, with `padding` entries before its first token. Only
+// left padding needs it. It waits likewise.
+kvrope_status kvrope_cache_start_sequence(const kvrope_cache* cache, uint64_t sequence,
+                                          uint32_t padding);
 
 enum {
     // The lists name pages, and not slots.

@@ -97,15 +97,13 @@ pub unsafe extern "C" fn kvrope_cache_balance(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn kvrope_cache_starts(cache: *const Cache, starts: *const Tensor) -> Status {
+pub unsafe extern "C" fn kvrope_cache_start_sequence(
+    cache: *const Cache,
+    sequence: u64,
+    padding: u32,
+) -> Status {
     // SAFETY: the contract.
-    guard(|| unsafe {
-        let cache = borrow("cache", cache)?;
-        let missing = kvrope::Error::Missing { given: "starts", missing: "format.exact" };
-        let (starts, own) =
-            (view_at("starts", starts, cache.device())?, cache.starts().ok_or(missing)?);
-        Ok(own.write(&starts.to_vec::<u32>()?)?)
-    })
+    guard(|| unsafe { Ok(borrow("cache", cache)?.start_sequence(sequence, padding)?) })
 }
 
 #[unsafe(no_mangle)]

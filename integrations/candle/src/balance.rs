@@ -3,7 +3,7 @@
 use candle_core::{DType, Tensor};
 use kvrope::{ApplyRope, Balance};
 
-use crate::lend::{Operand, heads_shape};
+use crate::lend::Operand;
 use crate::{Result, Rotary};
 
 /// A sample has so many tokens. Until then all of a sequence's tokens fit its exact copies.
@@ -19,12 +19,12 @@ const SPANS: [usize; 3] = [1 << 10, 1 << 13, 1 << 16];
 pub(crate) struct Balances(Vec<Balance>);
 
 impl Balances {
-    /// Takes queries and keys that aren't rotated yet, with more than [`SAMPLE`] tokens. It uses the
-    /// last of those, since the first are padding or unlike the rest.
+    /// Takes one sequence's queries and keys, not yet rotated, with more than [`SAMPLE`] tokens. It
+    /// uses the last of those, since the first are padding or unlike the rest.
     pub fn measure(rotary: &Rotary, q: &Tensor, k: &Tensor) -> Result<Self> {
-        let [_, heads, tokens, size] = heads_shape("k", k)?;
+        let (heads, tokens, size) = k.dims3()?;
         let sample = |all: &Tensor| {
-            let latest = all.get(0)?.narrow(1, tokens - SAMPLE, SAMPLE)?.transpose(0, 1)?;
+            let latest = all.narrow(1, tokens - SAMPLE, SAMPLE)?.transpose(0, 1)?;
             latest.to_dtype(DType::F32)?.repeat((TRIES, 1, 1))
         };
         let (q, k) = (sample(q)?, sample(k)?);

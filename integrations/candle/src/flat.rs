@@ -1,6 +1,6 @@
 //! A cache that a batch of sequences fills from the start.
 
-use candle_core::Tensor;
+use candle_core::{DType, Tensor};
 use kvrope::{CacheLayout, Layout};
 
 use crate::balance::{Balances, SAMPLE};
@@ -18,6 +18,8 @@ pub struct KvCache {
     len: usize,
     room: Option<Room>,
     balancing: Balancing,
+    /// The sequence with the least padding, which is the one to sample.
+    longest: usize,
 }
 
 /// How far a cache is in finding the balance of its keys.
@@ -51,6 +53,7 @@ impl KvCache {
             len: 0,
             room: None,
             balancing: Balancing::Sampling(None),
+            longest: 0,
         }
     }
 
@@ -108,7 +111,7 @@ impl KvCache {
 
     /// Forgets all tokens and their shape, and frees the memory.
     pub fn reset(&mut self) {
-        (self.len, self.room, self.balancing) = (0, None, Balancing::Sampling(None));
+        *self = Self::new(&self.rotary, self.formats, self.step);
     }
 
     /// Stores the tokens, and hands the rotated queries and the new length to `finish`. The tokens
@@ -131,8 +134,13 @@ impl KvCache {
             Some(room) if len <= room.capacity => room,
             _ => grown.insert(self.grown(k_shape, v_shape[3], len)?),
         };
-        if let Some(starts) = starts.filter(|starts| start == 0 && starts.dims() == [batch]) {
-            room.store.start_at(starts)?;
+        let Formats { keys, values } = room.store.layout.formats;
+        let is_exact = keys.exact || values.exact;
+        let is_wanted = |starts: &&Tensor| start == 0 && starts.dims() == [batch];
+        if let Some(starts) = starts.filter(is_wanted).filter(|_| is_exact || keys.balanced) {
+            let starts = starts.to_dtype(DType::U32)?.to_vec1()?;
+            self.longest = (0..batch).min_by_key(|&sequence| starts[sequence]).unwrap_or(0);
+            is_exact.then(|| room.store.start_at(&starts)).transpose()?;
         }
         let balancing = self.sample(room, qkv)?;
         let result = finish(room, room.write(qkv, start)?, len)?;
@@ -160,8 +168,12 @@ impl KvCache {
         if self.len + tokens <= SAMPLE {
             return Ok(Some(Balancing::Sampling(Some(all))));
         }
-        let balances = Balances::measure(&self.rotary, &all[0], &all[1])?;
-        room.store.rebalance(balances.for_capacity(room.capacity), room.slots(0, 0)?)?;
+        let balances = Balances::measure(
+            &self.rotary,
+            &all[0].get(self.longest)?,
+            &all[1].get(self.longest)?,
+        )?;
+        room.store.rebalance(balances.for_capacity(room.capacity), room.slots(0, self.len)?)?;
         let [q, k, v] = all.map(|all| all.narrow(2, 0, self.len));
         room.write([&q?, &k?, &v?], 0)?;
         Ok(Some(Balancing::Known(balances)))

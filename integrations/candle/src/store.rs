@@ -62,11 +62,14 @@ impl Store {
         })
     }
 
-    /// Tells the exact copies where left padding ends.
-    pub fn start_at(&self, starts: &Tensor) -> Result<()> {
-        let starts = starts.to_dtype(DType::U32)?.to_vec1::<u32>()?;
+    /// Tells the exact copies where each sequence's left padding ends.
+    pub fn start_at(&self, starts: &[u32]) -> Result<()> {
         self.run(Operand::written, [], [], |cache, [], []| {
-            cache.starts().map_or(Ok(()), |own| own.write(&starts))
+            // They go up in kvrope's own stream.
+            self.rotary.stream().synchronize()?;
+            (0..)
+                .zip(starts)
+                .try_for_each(|(sequence, &start)| cache.start_sequence(sequence, start))
         })
     }
 

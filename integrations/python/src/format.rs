@@ -1,6 +1,6 @@
 //! Python's `Format`, as the core's, and the tensors that a cache of it needs.
 
-use kvrope::{CacheLayout, Format, Formats, Layout, Quantiser};
+use kvrope::{CacheLayout, DType, Format, Formats, Layout, Quantiser};
 use pyo3::prelude::*;
 use serde::Deserialize;
 
@@ -78,26 +78,41 @@ pub fn remedies(spec: &str) -> PyResult<(bool, bool)> {
     Ok((keys.balanced, keys.exact || values.exact))
 }
 
-/// The tensors of a cache: each one's argument, dtype and last axis for one head of one slot. Where
-/// a single tensor holds whole pages, its argument is `pages`. The width of `remedies` is all of it.
+/// The words of `remedies`: those of the balance, and those for each sequence.
+#[pyfunction]
+pub fn remedy_words(
+    spec: &str,
+    heads: u64,
+    head_size: u64,
+    value_size: Option<u64>,
+) -> PyResult<(u64, u64)> {
+    let formats = FormatSpec::get(spec)?.formats;
+    let words = |sequences| {
+        let layout = CacheLayout::new(formats, [sequences, 1, heads, head_size]);
+        let planes =
+            with(layout, value_size, CacheLayout::value_size).planes().or_blame("shape")?;
+        PyResult::Ok(planes.filter(is_remedies).map(|plane| plane.len()).sum::<u64>())
+    };
+    Ok((words(0)?, words(1)? - words(0)?))
+}
+
+fn is_remedies(plane: &Layout) -> bool {
+    plane.dtype() == DType::I32
+}
+
+/// The other tensors of a cache: each one's argument, dtype and last axis for one head of one slot.
+/// Where a single tensor holds whole pages, its argument is `pages`.
 #[pyfunction]
 pub fn planes(
     spec: &str,
-    sizes: [u64; 3],
+    head_size: u64,
     value_size: Option<u64>,
 ) -> PyResult<Vec<(&'static str, &'static str, u64)>> {
     let FormatSpec { formats, page: None } = FormatSpec::get(spec)? else {
         refuse!("a `format` with a `page` describes an engine's own memory, and allocates none");
     };
-    let [pages, heads, head_size] = sizes;
-    let planes = |shape| {
-        with(CacheLayout::new(formats, shape), value_size, CacheLayout::value_size)
-            .planes()
-            .or_blame("shape")
-    };
-    let is_remedies = |plane: &Layout| plane.shape().len() == 1;
-    let remedies = planes([pages, 1, heads, head_size])?.find(is_remedies);
-    let planes = planes([1, 1, 1, head_size])?.filter(|plane| !is_remedies(plane));
+    let layout = CacheLayout::new(formats, [1, 1, 1, head_size]);
+    let planes = with(layout, value_size, CacheLayout::value_size).planes().or_blame("shape")?;
     let arguments = [
         Some("k_cache"),
         formats.keys.preset.map(|_| "k_group_scales"),
@@ -109,6 +124,6 @@ pub fn planes(
         [.., width] if plane.dtype().block_len() == 1 => (argument, plane.dtype().name(), width),
         _ => (argument, "u8", plane.required_bytes()),
     };
-    let remedies = remedies.map(|plane| ("remedies", plane.dtype().name(), plane.len()));
-    Ok(arguments.into_iter().flatten().zip(planes).map(describe).chain(remedies).collect())
+    let planes = planes.filter(|plane| !is_remedies(plane));
+    Ok(arguments.into_iter().flatten().zip(planes).map(describe).collect())
 }

@@ -18,7 +18,7 @@ mod vllm;
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
-    use crate::format::{check_format, planes, remedies};
+    use crate::format::{check_format, planes, remedies, remedy_words};
     #[pymodule_export]
     use crate::operations::{append_kv, attend, measure_balance, move_kv, read_kv, rope, shift};
     #[pymodule_export]

@@ -154,9 +154,12 @@ pub fn attend(arguments: &Bound<'_, PyDict>) -> PyResult<()> {
 
 #[pyfunction]
 pub fn move_kv(arguments: &Bound<'_, PyDict>) -> PyResult<()> {
-    // Bits move unchanged, so static scales play no part.
-    let named =
-        |codes, group_scales, remedies| Encoded { codes, scale: "", group_scales, remedies };
+    let named = |[codes, scale, group_scales]: [&'static str; 3], remedies| Encoded {
+        codes,
+        scale,
+        group_scales,
+        remedies,
+    };
     let mut call = Call::new(arguments)?;
     call.writes(&["dst", "dst_group_scales", "dst_v", "dst_v_group_scales", "dst_remedies"]);
     let (in_order, disjoint) = (call.required("in_order")?, call.required("disjoint")?);
@@ -165,13 +168,19 @@ pub fn move_kv(arguments: &Bound<'_, PyDict>) -> PyResult<()> {
         refuse!("`in_order` and `disjoint` are for moves within one cache, so leave `src` out");
     }
     let (formats, has_values) = ([call.format("format")?, None], call.has("dst_v"));
-    let dst_values = has_values.then(|| named("dst_v", "dst_v_group_scales", ""));
-    let dst = call.cache(named("dst", "dst_group_scales", "dst_remedies"), dst_values, formats)?;
-    let src_values = has_values.then(|| named("src_v", "src_v_group_scales", ""));
+    let dst_values = has_values.then(|| named(["dst_v", "dst_v_scale", "dst_v_group_scales"], ""));
+    let dst = call.cache(
+        named(["dst", "dst_scale", "dst_group_scales"], "dst_remedies"),
+        dst_values,
+        formats,
+    )?;
+    let src_values = has_values.then(|| named(["src_v", "src_v_scale", "src_v_group_scales"], ""));
     let src = match call.has("src") {
-        true => {
-            call.cache(named("src", "src_group_scales", "src_remedies"), src_values, formats)?
-        }
+        true => call.cache(
+            named(["src", "src_scale", "src_group_scales"], "src_remedies"),
+            src_values,
+            formats,
+        )?,
         false => dst.clone(),
     };
     let (from, to) = (call.tensor("src_slots")?, call.tensor("dst_slots")?);

@@ -7,6 +7,7 @@ import torch
 from quality import add_outliers, predictions
 from torch import Tensor
 
+import kvrope
 from formulas import relative_error
 from kvrope.transformers import StaticCache, _layer, enable
 from models import assert_same, generated, small, tokens
@@ -75,7 +76,49 @@ def test_no_copy_is_stale(device: str, options: Any, window: int, monkeypatch: A
     read = _layer.Layer.read
     monkeypatch.setattr(_layer.Layer, "read", lambda *arguments: read(*arguments[:3]))
     model = small("qwen2", device, sliding_window=window).requires_grad_(False)
-    assert_same(*(generated(enable(model, name), **options) for name in ("bf16+exact", "bf16")))
+    assert_same(*(generated(enable(model, name), **options) for name in ("bf16+exact+plain", "bf16")))
+
+
+@pytest.mark.parametrize("window", [6, 32])
+def test_steps_as_long_as_a_window_revive_no_copy(device: str, window: int) -> None:
+    model = enable(small("qwen2", device, sliding_window=window).requires_grad_(False))
+    steps = [40, 1, 7, 1, 35, 2, 1, 9, 33, 1, 1, 12, 1, 38, 3, 1]
+    parts = tokens(model, 2, sum(steps)).split(steps, 1)
+    caches = [StaticCache(model, format) for format in ("f32+exact", None)]
+    for part in parts:
+        assert relative_error(*(model(part, past_key_values=own).logits for own in caches)) < 0.02
+
+
+def test_a_window_keeps_its_latest_tokens_exact_after_a_long_prompt(device: str) -> None:
+    model = enable(small("qwen2", device, sliding_window=64).requires_grad_(False))
+    caches = [StaticCache(model, format) for format in ("q4_0", None)]
+    for cache in caches:
+        for part in tokens(model, 1, 501).split(500, 1):
+            model(part, past_key_values=cache)
+    assert relative_error(*(cache.layers[0].values[:, :, -20:] for cache in caches)) < 2**-8
+
+
+def test_an_empty_cache_takes_its_shape_early(model: Any) -> None:
+    cache, ids = StaticCache(enable(model), "q4_0"), tokens(model, 2, 9)
+    cache.early_initialization(2, 1, 64, torch.float32, model.device)
+    assert relative_error(model(ids, past_key_values=cache).logits, model(ids).logits) < 0.02
+
+
+def test_one_graph_makes_caches_for_any_batch(model: Any) -> None:
+    compiled = torch.compile(enable(model), fullgraph=True, backend="aot_eager")
+    for batch_size in 2, 3:
+        ids, cache = tokens(model, batch_size, 9), StaticCache(model, "q4_0", max_cache_len=32)
+        assert relative_error(compiled(ids, past_key_values=cache).logits, model(ids).logits) < 0.02
+
+
+def test_a_moved_slot_keeps_its_static_scale(device: str) -> None:
+    cache = kvrope.Cache.zeros((1, 8, 1, 32), "f8e4m3+exact", device=device)
+    cache.tensors["k_scale"] = torch.tensor([0.05], device=device)
+    heads, slots = torch.randn(2, 1, 32, device=device), torch.arange(2, device=device)
+    cache.append(heads, heads, slots)
+    cache.move(slots[:1], slots[1:])
+    cache.read(found := torch.empty_like(heads), slots=slots)
+    assert relative_error(found[0], heads[1]) < 0.06
 
 
 def test_a_prompt_is_read_as_stock_reads_it(model: Any) -> None:

@@ -51,7 +51,7 @@ class Copies {
     KV_INLINE u32& tag(u32 line) const { return header()[1 + line]; }
     KV_INLINE bool holds(u32 entry) const { return tag(line_of(entry)) == entry + 1; }
 
-    // A tag from before the sequence's start was changed may be in the wrong line.
+    // Whatever the tags hold, this agrees with `holds`, so that no entry counts twice.
     KV_INLINE u32 entry_in(u32 line) const {
         const u32 entry = line < LINES ? tag(line) - 1 : NONE;
         return line_of(entry) == line ? entry : NONE;
@@ -98,20 +98,25 @@ KV_INLINE u64 find_copy(Specs specs, const HeadsArgs& args, const RemedyArgs& ow
     const u32 line = copies.line_of(entry);
     if (!(specs.lane.style & CLAIMS_LINES)) return copies.holds(entry) ? copies.address(line) : 0;
 
-    const u32 tokens = args.batch_tokens.value;
-    const auto shares_line = [&](u32 index) KV_LAMBDA {
+    // A later token's entry, which is `entries` once this sequence's tokens have ended.
+    const auto entry_of = [&](u32 index) KV_LAMBDA {
         const Token later = {token.batch, index};
-        const u64 other = row_of(args, specs.spec.rows, specs.spec.screens_rows, later,
-                                 address_of(args.rows, later)) -
-                          sequence * entries;
-        return other < entries && copies.line_of(u32(other)) == line;
+        const i64 other = row_of(args, specs.spec.rows, specs.spec.screens_rows, later,
+                                 address_of(args.rows, later));
+        const u64 own = other - sequence * entries;
+        return other < 0 ? Copies::NONE : own < entries ? u32(own) : entries;
+    };
+    const auto shares_line = [&](u32 other) KV_LAMBDA {
+        return other < entries && copies.line_of(other) == line;
     };
     if (line >= FIRST_LINES) {
         // In a prompt, the token that is one turn of the ring later settles it at once.
-        const u32 next_turn = token.index + LINES - FIRST_LINES;
-        if (next_turn < tokens && shares_line(next_turn)) return 0;
+        const u32 tokens = args.batch_tokens.value, next_turn = token.index + LINES - FIRST_LINES;
+        if (next_turn < tokens && shares_line(entry_of(next_turn))) return 0;
         for (u32 index = token.index + 1; index < tokens; index++) {
-            if (shares_line(index)) return 0;
+            const u32 other = entry_of(index);
+            if (other == entries) break;
+            if (shares_line(other)) return 0;
         }
     }
     if (token.team == 0) copies.tag(line) = entry + 1;

@@ -38,7 +38,7 @@ struct AttentionSpec {
     // Whether scores need what the balance took from them. A plain softmax cancels it.
     u32 restores_means;
     u32 has_copies;
-    // At the start of shared memory: for a long Hadamard transform, and then the copies' scores.
+    // At the start of shared memory: for a long Hadamard transform, and then for the remedies.
     u32 reserved_words;
 };
 

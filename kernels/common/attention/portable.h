@@ -35,8 +35,8 @@ class Portable {
             float mean_scores[KEPT];
             KV_UNROLL
             for (u32 i = 0; i < KEPT; i++) {
-                const Query query = slice.query(0, (thread.index() * KEPT + i) % QUERIES);
-                mean_scores[i] = queries.mean_score(sequence.batch, query);
+                const u32 number = (thread.index() * KEPT + i) % QUERIES;
+                mean_scores[i] = queries.mean_score(least(number, slice.count - 1));
             }
             Partial results[QUERIES];
             for (u32 done = 0; done < segment.tiles; done += PORTABLE_STEP / TILE) {

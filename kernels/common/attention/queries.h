@@ -125,33 +125,28 @@ struct Queries {
         return reinterpret_cast<float*>(thread.shared() + spec.reserved_words);
     }
 
-    // Puts them at `to`, `pitch` floats apart, and transformed as the keys were.
+    // Puts them at `to`, `pitch` floats apart, and changed as the keys were.
     KV_INLINE void load(u32 batch, float* to, u32 pitch) const {
         each_chunk(spec.k.head_size,
                    [&](bool exists, Query query, u32 number, u32 chunk) KV_LAMBDA {
+                       u64 from = address_of(args.q, {batch, query.token}, query.head) +
+                                  chunk * 8 * args.q.element;
                        float x[1][8] = {};
-                       load_given(batch, query, chunk, x[0]);
-                       if (spec.is_balanced) {
-                           const Balance<8> balance = balance_of(query, chunk);
-                           KV_UNROLL
-                           for (u32 i = 0; i < 8; i++) x[0][i] *= balance.scales[i];
+                       KV_UNROLL
+                       for (u32 i = 0; i < 8; i++, from += args.q.element) {
+                           if (chunk * 8 + i < spec.k.head_size) x[0][i] = load_float(spec.q, from);
                        }
+                       if (spec.is_balanced && exists) balance(query, number, chunk, x[0]);
                        transform(x, spec.k.hadamard);
                        if (exists) store_chunk(to + number * pitch + chunk * 8, x[0]);
                    });
         thread.sync_group();
     }
 
-    // What the balance's means add to each of a query's scores, where that matters.
-    KV_INLINE float mean_score(u32 batch, Query query) const {
+    // What the balance's means add to each score of a loaded query, where that matters.
+    KV_INLINE float mean_score(u32 number) const {
         float sum = 0.0f;
-        for (u32 chunk = 0; spec.restores_means && chunk < spec.k.head_size / 8; chunk++) {
-            float x[8] = {};
-            load_given(batch, query, chunk, x);
-            const Balance<8> balance = balance_of(query, chunk);
-            KV_UNROLL
-            for (u32 i = 0; i < 8; i++) sum = multiply_add(x[i], balance.means[i], sum);
-        }
+        for (u32 chunk = 0; chunk < mean_words(); chunk++) sum += mean_products(number)[chunk];
         return sum * args.scale;
     }
 
@@ -179,7 +174,7 @@ struct Queries {
                 for (int i = 0; i < 8; i++) dot = multiply_add(k[i], q[i], dot);
             }
             const Sight sight = sequence.sight_of(query);
-            const float score = multiply_add(dot, args.scale, mean_score(sequence.batch, query));
+            const float score = multiply_add(dot, args.scale, mean_score(number));
             copy_scores(number)[line] =
                 sight.seen.has(entry)
                     ? capped_score(spec, args, score) + sequence.mask_at(sight.mask, entry)
@@ -230,22 +225,25 @@ struct Queries {
         }
     }
 
-    KV_INLINE void load_given(u32 batch, Query query, u32 chunk, float (&x)[8]) const {
-        u64 from =
-            address_of(args.q, {batch, query.token}, query.head) + chunk * 8 * args.q.element;
-        KV_UNROLL
-        for (u32 i = 0; i < 8; i++, from += args.q.element) {
-            if (chunk * 8 + i < spec.k.head_size) x[i] = load_float(spec.q, from);
-        }
-    }
-
     KV_INLINE u32 cache_head(Query query) const { return divide(query.head, args.group_size); }
 
-    KV_INLINE Balance<8> balance_of(Query query, u32 chunk) const {
-        return load_balance<8>(args.k.remedies, cache_head(query), chunk * 8);
+    // The end of the reserved words has these two for each query.
+    KV_INLINE u32 mean_words() const { return spec.restores_means ? spec.k.head_size / 8 : 0; }
+    KV_INLINE float* mean_products(u32 number) const {
+        return shared() - (number + 1) * (mean_words() + spec.has_copies * LINES);
     }
+    KV_INLINE float* copy_scores(u32 number) const { return mean_products(number) + mean_words(); }
 
-    KV_INLINE float* copy_scores(u32 number) const { return shared() - (number + 1) * LINES; }
+    KV_INLINE void balance(Query query, u32 number, u32 chunk, float (&x)[8]) const {
+        const Balance<8> own = load_balance<8>(args.k.remedies, cache_head(query), chunk * 8);
+        float product = 0.0f;
+        KV_UNROLL
+        for (u32 i = 0; i < 8; i++) {
+            product = multiply_add(x[i], own.means[i], product);
+            x[i] *= own.scales[i];
+        }
+        if (spec.restores_means) mean_products(number)[chunk] = product;
+    }
 
     KV_INLINE void weigh_copies(u32 batch, Query query, u32 number, u32 chunk, Partial& sum) const {
         constexpr u32 IN_FLIGHT = 8;

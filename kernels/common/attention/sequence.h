@@ -111,7 +111,7 @@ class Sequence {
         const i64 index = spec.indices == I64 ? i64(bits) : widened_row(spec.indices, u32(bits));
         if (seen & (index >= i64(args.index_limit))) raise_flag(args.fault);
         const u64 row = entry + (u64(index) - divide(entry, args.page_size)) * args.page_size.value;
-        return seen & (u64(index) < args.index_limit) ? i64(row) : -1;
+        return (seen & (u64(index) < args.index_limit)) ? i64(row) : -1;
     }
 
     KV_INLINE u64 mask_row(Query query) const {
@@ -128,7 +128,7 @@ class Sequence {
     // What is added to a score: the mask, or minus infinity for an entry that the query can't see.
     KV_INLINE float bias(const Sight& sight, u32 entry, bool has_row) const {
         const float mask = mask_at(sight.mask, entry);
-        return has_row & sight.seen.has(entry) ? mask : as_float(NEGATIVE_INFINITY);
+        return (has_row & sight.seen.has(entry)) ? mask : as_float(NEGATIVE_INFINITY);
     }
 
   private:

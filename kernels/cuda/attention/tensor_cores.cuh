@@ -125,9 +125,9 @@ class TensorCores {
             operands[n].load(staged + own * QUERY_PITCH, lane, scale);
             KV_UNROLL
             for (u32 i = 0; i < 2; i++) {
-                const Query query = slice.query(head(), own_query(n, i));
-                const Sight own = sequence.sight_of(query);
-                operands[n].mean_scores[i] = queries.mean_score(sequence.batch, query);
+                const u32 number = least(own_query(n, i), slice.count - 1);
+                const Sight own = sequence.sight_of(slice.query(head(), own_query(n, i)));
+                operands[n].mean_scores[i] = queries.mean_score(head() * WIDTH + number);
                 sights[n][i] = {{kept(own.seen.first), kept(own.seen.end)}, own.mask};
             }
         }

@@ -29,11 +29,15 @@ fn find_copy_$lane(member: Member, row: u32, tokens: u32) -> u32 {
     if line >= FIRST_LINES {
         // In a prompt, the token that is one turn of the ring later settles it at once.
         let next_turn = member.token + LINES - FIRST_LINES;
-        if next_turn < tokens && takes_line_$lane(member, next_turn, sequence, line) {
+        if next_turn < tokens && shares_line_$lane(entry_of_$lane(member, next_turn, sequence), sequence, line) {
             return NOWHERE;
         }
         for (var token = member.token + 1; token < tokens; token++) {
-            if takes_line_$lane(member, token, sequence, line) {
+            let other = entry_of_$lane(member, token, sequence);
+            if other == own.entries {
+                break;
+            }
+            if shares_line_$lane(other, sequence, line) {
                 return NOWHERE;
             }
         }
@@ -48,13 +52,19 @@ fn find_copy_$lane(member: Member, row: u32, tokens: u32) -> u32 {
 }
 
 #if claims_lines
-fn takes_line_$lane(member: Member, token: u32, sequence: u32, line: u32) -> bool {
-    let own = params.job.lanes[$lane].remedies;
+// Gives a later token's entry, which is `entries` once the sequence's tokens have ended.
+fn entry_of_$lane(member: Member, token: u32, sequence: u32) -> u32 {
+    let entries = params.job.lanes[$lane].remedies.entries;
     var other = member;
     other.token = token;
     let slot = load_slot(other);
-    let entry = slot.x - sequence * own.entries;
-    return slot.y == 0 && entry < own.entries && line_of(own, sequence, entry) == line;
+    let entry = select(entries, min(slot.x - sequence * entries, entries), slot.y == 0);
+    return select(entry, NOWHERE, slot.y >= PADDING);
+}
+
+fn shares_line_$lane(entry: u32, sequence: u32, line: u32) -> bool {
+    let own = params.job.lanes[$lane].remedies;
+    return entry < own.entries && line_of(own, sequence, entry) == line;
 }
 #end
 

@@ -83,14 +83,13 @@ impl<'a> Copies<'a, true> {
     ) -> Option<Output<'a>> {
         let (sequence, entry) = (slot / self.entries, (slot % self.entries) as u32);
         let line = self.line_of(sequence, entry);
-        let shares_line = |other: u64| {
-            let other = other.wrapping_sub(sequence * self.entries);
-            other < self.entries && self.line_of(sequence, other as u32) == line
-        };
+        let entry_of = |distance| Some(later(distance)?.wrapping_sub(sequence * self.entries));
+        let is_own = |other: &u64| *other < self.entries;
         // In a prompt, the token that is one turn of the ring later settles it at once.
         let next_turn = Some(u64::from(LINES - FIRST_LINES)).filter(|&turn| turn <= count);
-        let mut others = next_turn.into_iter().chain(1..=count).filter_map(later);
-        if line >= FIRST_LINES && others.any(shares_line) {
+        let rest = (1..=count).filter_map(entry_of).take_while(is_own);
+        let mut others = next_turn.and_then(entry_of).filter(is_own).into_iter().chain(rest);
+        if line >= FIRST_LINES && others.any(|other| self.line_of(sequence, other as u32) == line) {
             return None;
         }
         let tag = self.header.moved(sequence * self.pitch).row(1 + line as usize, 4);

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::ptr::{null, null_mut};
 
-use kvrope::DType::{F8E4M3, F32, I32, Q8_0, U32};
+use kvrope::DType::{F8E4M3, F32, I32, Q8_0};
 use kvrope::{Balance, ErrorCode, Formats};
 use kvrope_c::*;
 
@@ -68,7 +68,7 @@ fn an_allocated_cache_serves_every_operation() {
 
 #[test]
 fn a_models_cache_gets_its_remedies() {
-    let (scene, shape) = (Scene::new(), [1, 64, 2, 32]);
+    let (scene, shape) = (Scene::new(), [1, 64, 1, 32]);
     let (device, formats) = (&scene.device, formats(c"q4_0").for_model(32, 32).unwrap());
     let layout = sized!(CacheLayout { format: c"q4_0".as_ptr(), shape: shape, for_model: 1 });
     let cache = Both {
@@ -76,21 +76,20 @@ fn a_models_cache_gets_its_remedies() {
         c: made(|out| unsafe { kvrope_cache_allocate(device.c, &layout, out) }),
     };
     let (q, k, v) =
-        (scene.floats(&[60, 4, 32]), scene.floats(&[60, 2, 32]), scene.floats(&[60, 2, 32]));
-    let (rows, start) = (scene.indices(&Vec::from_iter(0..60)), [5_u32]);
+        (scene.floats(&[60, 2, 32]), scene.floats(&[60, 1, 32]), scene.floats(&[60, 1, 32]));
+    let rows = scene.indices(&Vec::from_iter(0..60));
     scene.reset_host();
 
     cache.rust.set_balance(&Balance::measure_tensors(&q.rust, &k.rust).unwrap()).unwrap();
-    cache.rust.starts().unwrap().write(&start).unwrap();
+    cache.rust.start_sequence(0, 5).unwrap();
     device.rust.run(&cache.rust.append(&k.rust, &v.rust, &rows.rust).unwrap()).unwrap();
-    let starts = Tensor { data: start.as_ptr().cast(), ..dense(U32, &[1]) };
     unsafe {
         assert_eq!(kvrope_cache_balance(cache.c, &rows.c, &k.c), ErrorCode::Shape as i32);
         succeeds(kvrope_cache_balance(cache.c, &q.c, &k.c));
-        succeeds(kvrope_cache_starts(cache.c, &starts));
+        succeeds(kvrope_cache_start_sequence(cache.c, 0, 5));
         succeeds(kvrope_run(device.c, &op!(AppendKv(k, v, rows), kv: cache.c), OWN_STREAM));
     }
-    let out = scene.zeros(F32, &[60, 4, 32]);
+    let out = scene.zeros(F32, &[60, 2, 32]);
     scene.agree(&cache.rust.attend(&q.rust, &out.rust).unwrap(), op!(Attend(q, out), kv: cache.c));
     unsafe { kvrope_cache_free(cache.c) };
 }

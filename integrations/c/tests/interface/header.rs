@@ -148,7 +148,7 @@ fn signatures() -> Vec<String> {
         kvrope_preset_describe(_, _, _, _, _) kvrope_preset_page_bytes(_, _, _, _, _)
         kvrope_preset_caches(_, _, _, _, _, _, _, _, _)
         kvrope_cache_allocate(_, _, _) kvrope_cache_over(_, _, _, _, _) kvrope_cache_bytes(_, _)
-        kvrope_cache_balance(_, _, _) kvrope_cache_starts(_, _)
+        kvrope_cache_balance(_, _, _) kvrope_cache_start_sequence(_, _, _)
         kvrope_cache_move(_, _, _, _, _, _) kvrope_cache_free(_)
         kvrope_table_create(_, _, _) kvrope_table_from_hf_config(_, _, _) kvrope_table_free(_)
         kvrope_check(_, _) kvrope_run(_, _, _)

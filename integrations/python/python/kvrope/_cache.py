@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from kvrope import _native
 from kvrope._operations import append_kv, attend, move_kv, read_kv, shift
@@ -18,22 +19,31 @@ DTYPES = {
     "f8e5m2": torch.float8_e5m2,
     "i8": torch.int8,
     "u8": torch.uint8,
-    "i32": torch.int32,
 }
 
-# What `move_kv` calls each tensor that moves, behind `src` or `dst`.
+# src/op/remedies.rs has the layout of `remedies`.
+_HEADER_WORDS = 64
+
+# What `move_kv` calls each tensor, behind `src` or `dst`.
 _MOVED = {
     "k_cache": "",
     "k_group_scales": "_group_scales",
     "v_cache": "_v",
     "v_group_scales": "_v_group_scales",
+    "k_scale": "_scale",
+    "v_scale": "_v_scale",
     "remedies": "_remedies",
 }
 
 
 @torch.compiler.assume_constant_result
-def _planes(spec: str, sizes: tuple[int, int, int], value_size: int | None) -> tuple[Any, ...]:
-    return tuple(_native.planes(spec, sizes, value_size))
+def _planes(spec: str, head_size: int, value_size: int | None) -> tuple[tuple[str, str, int], ...]:
+    return tuple(_native.planes(spec, head_size, value_size))
+
+
+@torch.compiler.assume_constant_result
+def _remedy_words(spec: str, heads: int, head_size: int, value_size: int | None) -> tuple[int, int]:
+    return _native.remedy_words(spec, heads, head_size, value_size)
 
 
 @torch.compiler.assume_constant_result
@@ -101,11 +111,12 @@ class Cache:
         *slots, heads, head_size = shape
         spec = spec_of(format)
         tensors: dict[str, Any] = {}
-        pages = slots[0] if len(slots) > 1 else 1
-        for name, dtype, width in _planes(spec, (pages, heads, head_size), value_size):
-            if name == "remedies":
-                sizes = [width]
-            elif name == "pages":
+        if any(remedies_of(spec)):
+            balance, each = _remedy_words(spec, heads, head_size, value_size)
+            words = balance + each * (slots[0] if len(slots) > 1 else 1)
+            tensors["remedies"] = torch.zeros(words, dtype=torch.int32, device=device)
+        for name, dtype, width in _planes(spec, head_size, value_size):
+            if name == "pages":
                 page_size = slots[1] if len(slots) > 1 else 1
                 spec = amended(spec, {"page": (page_size, heads, head_size)})
                 name, sizes = "k_cache", [slots[0], page_size * heads * width]
@@ -128,15 +139,16 @@ class Cache:
 
     @property
     def starts(self) -> Tensor:
-        """In an `+exact` cache, the entry of each sequence's first token, which is at first 0.
+        """In an `+exact` cache, the entry of each sequence's first token, which is at first 0."""
+        return self._headers()[:, 0].clone()
 
-        With left padding, set it before that token is written.
+    def set_starts(self, starts: Tensor) -> None:
+        """Says where left padding ends, before those tokens are written.
+
+        A sequence whose start changes drops its exact copies.
         """
-        if not remedies_of(self.format)[1]:
-            raise ValueError(f"a cache of {self.format} keeps no tokens exact")
-        codes = self.tensors["k_cache"]
-        sequences = self.tensors["remedies"][self._balance_words() :]
-        return sequences.view(len(codes) if codes.ndim > 3 else 1, -1)[:, 0]
+        headers, starts = self._headers(), starts[:, None].int()
+        headers.copy_(headers.where(headers[:, :1] == starts, pad(starts, (0, _HEADER_WORDS - 1))))
 
     def append(self, k: Tensor, v: Tensor | None, slots: Tensor, **options: Any) -> None:
         """Stores `k` and `v` in `slots`, by `append_kv`."""
@@ -170,12 +182,20 @@ class Cache:
         """Moves the keys to other positions, by `shift`."""
         shift(deltas=deltas, rope=rope, format=self.format, **self._keys(), **options)
 
+    def _headers(self) -> Tensor:
+        """Each sequence's start, and then the tags of its copies."""
+        if not remedies_of(self.format)[1]:
+            raise ValueError(f"a cache of {self.format} keeps no tokens exact")
+        codes = self.tensors["k_cache"]
+        sequences = self.tensors["remedies"][self._balance_words() :]
+        return sequences.view(len(codes) if codes.ndim > 3 else 1, -1)[:, :_HEADER_WORDS]
+
     def _balance_words(self) -> int:
         if not remedies_of(self.format)[0]:
             return 0
         *_, heads, width = self.tensors["k_cache"].shape
         # Every format can have a head of 128, whose width tells that of an element.
-        return int(2 * heads * width * 128 // _planes(self.format, (1, 1, 128), None)[0][2])
+        return int(2 * heads * width * 128 // _planes(self.format, 128, None)[0][2])
 
     def _keys(self) -> dict[str, Any]:
         return {name: tensor for name, tensor in self.tensors.items() if name[0] != "v"}

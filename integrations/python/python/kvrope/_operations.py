@@ -208,6 +208,10 @@ def move_kv(
     src_v_group_scales: Tensor | None = None,
     dst_remedies: Tensor | None = None,
     src_remedies: Tensor | None = None,
+    dst_scale: Tensor | None = None,
+    src_scale: Tensor | None = None,
+    dst_v_scale: Tensor | None = None,
+    src_v_scale: Tensor | None = None,
 ) -> None:
     """Copies slot `src_slots[n]` of `src` to slot `dst_slots[n]` of `dst`, bits unchanged.
 
@@ -219,6 +223,8 @@ def move_kv(
         in_order: Makes the moves within `dst` one after another instead.
         disjoint: Promises that no destination is also a source, for up to twice the speed.
         dst_v, src_v: The values that go with those keys.
+        dst_scale, src_scale, dst_v_scale, src_v_scale: Static scales, which only an `+exact`
+            format needs here.
     """
     _native.move_kv(locals())
 

@@ -126,7 +126,11 @@ fn spec(op: &Attention, threads: u32, queries: u32, target: &Target) -> Attentio
     };
     let exchanges = op.key_hadamard.max(op.value_hadamard) > Some(8 * target.subgroup);
     let shows_scores = op.soft_cap.is_some() || op.sinks.or(op.lse).is_some();
-    let copy_scores = if op.copies().is_some() { queries * LINES } else { 0 };
+    let restores_means = op.balance().is_some() && shows_scores;
+    let mean_products = if restores_means { op.k.shape[3] as u32 / 8 } else { 0 };
+    let copy_scores = if op.copies().is_some() { LINES } else { 0 };
+    // What follows starts at a line of 128 bytes.
+    let remedy_words = (queries * (mean_products + copy_scores)).next_multiple_of(32);
     AttentionSpec {
         k: cache(&op.k, op.key_hadamard),
         v: cache(&op.v, op.value_hadamard),
@@ -139,9 +143,9 @@ fn spec(op: &Attention, threads: u32, queries: u32, target: &Target) -> Attentio
         sinks: dtype_of(op.sinks.as_ref()),
         caps_scores: op.soft_cap.is_some().into(),
         is_balanced: op.balance().is_some().into(),
-        restores_means: (op.balance().is_some() && shows_scores).into(),
+        restores_means: restores_means.into(),
         has_copies: op.copies().is_some().into(),
-        reserved_words: copy_scores + if exchanges { 8 * threads } else { 0 },
+        reserved_words: remedy_words + if exchanges { 8 * threads } else { 0 },
     }
 }
 

@@ -24,6 +24,8 @@ from kvrope.transformers._balance import Balance
 
 # The most tokens in a step that `kvrope.attend` is fast for.
 SHORT_STEP = 16
+# The latest tokens that an exact format keeps.
+LATEST = 44
 # A growing ring gets at least this many free slots, since each new size costs a new CUDA graph.
 HEADROOM = 256
 
@@ -230,9 +232,19 @@ class Layer(CacheLayerMixin):
         old, sources = self.store, self.slots(latest).where(latest >= 0, -1)
         self.allocate(capacity)
         self.store.move(self.slots(latest).flatten(), sources.flatten(), src=old)
+        if not self.is_exact:
+            return
         # Exact copies go by their slots, which stay the same until a ring wraps.
-        if self.is_exact and (not self.is_sliding or (not is_compiling() and self.held <= count)):
+        if not self.is_sliding or (not is_compiling() and self.held <= count):
             self.store.tensors["remedies"].copy_(old.tensors["remedies"])
+            return
+        sources, slots = sources[:, -LATEST:], self.slots(latest[-LATEST:])
+        keys, values = (
+            slots.new_empty((*slots.shape, self.heads, size), dtype=torch.float32)
+            for size in (self.head_size, self.value_size)
+        )
+        old.read(keys, values, slots=sources)
+        self.store.append(keys, values, slots.where(sources >= 0, -1))
 
     def extend(self, keys: Tensor, values: Tensor) -> Tensor:
         """Counts a step's `[B, H, T, D]` in, and gives the slots to `write` them to."""
@@ -258,7 +270,7 @@ class Layer(CacheLayerMixin):
         """Notes the first tokens among the latest step's, by their places in its mask."""
         before = self.length - tokens
         first, starts = self.first_visible(before) + first_seen, self.store.starts
-        starts.copy_((first % self.capacity).where(first >= before, starts))
+        self.store.set_starts((first % self.capacity).where(first >= before, starts))
 
     def write(self, keys: Tensor, values: Tensor, slots: Tensor) -> None:
         self.store.append(keys.transpose(1, 2), values.transpose(1, 2), slots)
