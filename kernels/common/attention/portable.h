@@ -17,8 +17,6 @@ class Portable {
     static constexpr u32 KEY_LANES = 8;
     // The entries whose loads a thread has in flight together.
     static constexpr u32 IN_FLIGHT = PORTABLE_STEP * KEY_LANES / ATTENTION_THREADS;
-    // The scores that a thread ends up with.
-    static constexpr u32 KEPT = IN_FLIGHT * QUERIES / KEY_LANES;
 
   public:
     KV_INLINE Portable(const Thread& thread, const AttentionSpec spec, const AttentionArgs& args)
@@ -32,25 +30,22 @@ class Portable {
             queries.load(sequence.batch, stored_queries(), query_pitch());
             if (takes_copies(spec, segment.part))
                 queries.score_copies(sequence, stored_queries(), query_pitch());
-            float mean_scores[KEPT];
-            KV_UNROLL
-            for (u32 i = 0; i < KEPT; i++) {
-                const u32 number = (thread.index() * KEPT + i) % QUERIES;
-                mean_scores[i] = queries.mean_score(least(number, slice.count - 1));
-            }
             Partial results[QUERIES];
+            // Each phase works its addresses out anew. Kept together, they spill on Intel's GPUs.
             for (u32 done = 0; done < segment.tiles; done += PORTABLE_STEP / TILE) {
-                locate(sequence, segment, done);
+                forget_loads();
+                locate({spec, args, thread.uniform(sequence.batch)}, segment, done);
                 thread.sync_group();
-                score(sequence.batch, mean_scores);
+                score(thread.uniform(sequence.batch), queries);
                 thread.sync_group();
-                weigh(sequence.batch, results);
+                weigh(thread.uniform(sequence.batch), results);
                 thread.sync_group();
             }
+            const auto [team, chunk] = value_seat();
             KV_UNROLL
             for (u32 n = 0; n < QUERIES; n++) {
-                if (team() < teams())
-                    results[n].store(queries.result(team(), n), spec.v.head_size, chunk());
+                if (team < teams())
+                    results[n].store(queries.result(team, n), spec.v.head_size, chunk);
             }
             queries.template conclude<2>(teams(), sequence.batch, segment.part);
         };
@@ -69,11 +64,19 @@ class Portable {
     KV_INLINE u32 teams() const {
         return least(ATTENTION_THREADS / chunks_in(spec.v.head_size), PORTABLE_STEP / IN_FLIGHT);
     }
-    KV_INLINE u32 team() const { return thread.index() / chunks_in(spec.v.head_size); }
-    KV_INLINE u32 chunk() const { return thread.index() % chunks_in(spec.v.head_size); }
+
+    struct ValueSeat {
+        u32 team;
+        u32 chunk;
+    };
+
+    KV_INLINE ValueSeat value_seat() const {
+        const u32 own = thread.index_here(), chunks = chunks_in(spec.v.head_size);
+        return {own / chunks, own % chunks};
+    }
 
     KV_INLINE void locate(const Sequence& sequence, const Segment& segment, u32 done) const {
-        const u32 own = thread.index(), number = done + own / TILE;
+        const u32 own = thread.index_here(), number = done + own / TILE;
         if (own >= PORTABLE_STEP) return;
         const u32 entry = sequence.tile_start(segment.tile(number)) + own % TILE;
         const bool is_copied =
@@ -82,7 +85,7 @@ class Portable {
                             ? sequence.row_of(entry, sequence.load_index(entry))
                             : -1;
         bool is_shown = false;
-        KV_UNROLL
+        KV_ROLLED
         for (u32 n = 0; n < QUERIES; n++) {
             const float bias = sequence.bias(sequence.sight_of(slice.query(0, n)), entry, row >= 0);
             scores()[own * QUERIES + n] = bias;
@@ -109,9 +112,11 @@ class Portable {
         return has_any;
     }
 
-    KV_INLINE void score(u32 batch, const float (&mean_scores)[KEPT]) const {
+    template <class Queries>
+    KV_INLINE void score(u32 batch, const Queries& queries) const {
         const Reader keys = reader_of(spec.k, args.k);
-        const u32 lane = thread.index() % KEY_LANES, first = thread.index() / KEY_LANES * IN_FLIGHT;
+        const u32 own = thread.index_here(), lane = own % KEY_LANES,
+                  first = own / KEY_LANES * IN_FLIGHT;
         float dots[IN_FLIGHT * QUERIES] = {};
         KV_ROLLED
         for (u32 column = lane * 8; column < spec.k.head_size; column += KEY_LANES * 8) {
@@ -134,6 +139,7 @@ class Portable {
             }
         }
         // At each round a lane keeps half of its sums, and is sent the other lane's share of those.
+        constexpr u32 KEPT = IN_FLIGHT * QUERIES / KEY_LANES;
         KV_UNROLL
         for (u32 mask = KEY_LANES / 2; mask > 0; mask /= 2) {
             KV_UNROLL
@@ -146,18 +152,20 @@ class Portable {
         }
         KV_UNROLL
         for (u32 i = 0; i < KEPT; i++) {
-            const float score = multiply_add(dots[i], args.scale, mean_scores[i]);
-            scores()[thread.index() * KEPT + i] += capped_score(spec, args, score);
+            const u32 number = least((own * KEPT + i) % QUERIES, slice.count - 1);
+            const float score = multiply_add(dots[i], args.scale, queries.mean_score(number));
+            scores()[own * KEPT + i] += capped_score(spec, args, score);
         }
     }
 
     KV_INLINE void weigh(u32 batch, Partial (&results)[QUERIES]) const {
         const Reader values = reader_of(spec.v, args.v);
-        if (team() >= teams()) return;
+        const auto [team, chunk] = value_seat();
+        if (team >= teams()) return;
         KV_ROLLED
-        for (u32 first = team() * IN_FLIGHT; first < PORTABLE_STEP; first += teams() * IN_FLIGHT) {
+        for (u32 first = team * IN_FLIGHT; first < PORTABLE_STEP; first += teams() * IN_FLIGHT) {
             Loaded loaded[IN_FLIGHT];
-            if (!load(spec.v, values, batch, first, chunk() * 8, loaded)) continue;
+            if (!load(spec.v, values, batch, first, chunk * 8, loaded)) continue;
             const float* own = scores() + first * QUERIES;
             KV_UNROLL
             for (u32 n = 0; n < QUERIES; n++) {
@@ -170,7 +178,7 @@ class Portable {
             KV_UNROLL
             for (u32 i = 0; i < IN_FLIGHT; i++) {
                 float value[8];
-                values.values(loaded[i], chunk() * 8, value);
+                values.values(loaded[i], chunk * 8, value);
                 KV_UNROLL
                 for (u32 n = 0; n < QUERIES; n++) results[n].add(own[i * QUERIES + n], 1.0f, value);
             }

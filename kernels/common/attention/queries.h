@@ -155,7 +155,7 @@ struct Queries {
     KV_INLINE void score_copies(const Sequence& sequence, const float* loaded, u32 pitch) const {
         const Copies keys(args.k.remedies, sequence.batch);
         KV_ROLLED
-        for (u32 item = thread.index(); item < room.heads * LINES * room.count;
+        for (u32 item = thread.index_here(); item < room.heads * LINES * room.count;
              item += room.threads) {
             const u32 head = item / room.count / LINES, line = item / room.count % LINES;
             const u32 number = head * room.width + item % room.count, entry = keys.entry_in(line);
