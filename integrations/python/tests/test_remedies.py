@@ -76,7 +76,9 @@ def test_no_copy_is_stale(device: str, options: Any, window: int, monkeypatch: A
     read = _layer.Layer.read
     monkeypatch.setattr(_layer.Layer, "read", lambda *arguments: read(*arguments[:3]))
     model = small("qwen2", device, sliding_window=window).requires_grad_(False)
-    assert_same(*(generated(enable(model, name), **options) for name in ("bf16+exact+plain", "bf16")))
+    assert_same(
+        *(generated(enable(model, name), **options) for name in ("bf16+exact+plain", "bf16"))
+    )
 
 
 @pytest.mark.parametrize("window", [6, 32])
