@@ -5,7 +5,6 @@ import sys
 from typing import Any
 
 import pytest
-import torch
 import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 

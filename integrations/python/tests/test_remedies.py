@@ -106,11 +106,15 @@ def test_an_empty_cache_takes_its_shape_early(model: Any) -> None:
     assert relative_error(model(ids, past_key_values=cache).logits, model(ids).logits) < 0.02
 
 
-def test_one_graph_makes_caches_for_any_batch(model: Any) -> None:
-    compiled = torch.compile(enable(model), fullgraph=True, backend="aot_eager")
+def test_one_graph_makes_caches_for_any_batch(model: Any, backend: str) -> None:
+    compiled = torch.compile(enable(model), fullgraph=True, backend=backend)
     for batch_size in 2, 3:
         ids, cache = tokens(model, batch_size, 9), StaticCache(model, "q4_0", max_cache_len=32)
-        assert relative_error(compiled(ids, past_key_values=cache).logits, model(ids).logits) < 0.02
+        mask = torch.ones_like(ids)
+        mask[0, :2] = 0
+        found = compiled(ids, attention_mask=mask, past_key_values=cache).logits[:, 2:]
+        assert relative_error(found, model(ids, attention_mask=mask).logits[:, 2:]) < 0.02
+        assert cache.layers[0].store.starts.tolist() == [2, 0, 0][:batch_size]
 
 
 def test_a_moved_slot_keeps_its_static_scale(device: str) -> None:

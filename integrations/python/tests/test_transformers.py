@@ -147,10 +147,12 @@ def test_a_full_cache_is_an_error_that_changes_nothing(model: Any) -> None:
     assert_near(feed(model, cache, ids[:, 11:12]), model(ids).logits[:, 11:12])
 
 
-def test_one_graph_decodes_while_the_cache_grows(model: Any, backend: str) -> None:
+@pytest.mark.parametrize("format", ["q8_0", "q4_0"])
+@pytest.mark.parametrize("model", ["as it is"], indirect=True)
+def test_one_graph_decodes_while_the_cache_grows(model: Any, backend: str, format: str) -> None:
     options = {"length": 24, "max_new_tokens": 24}
-    expected = generated(enable(model, "q8_0"), **options)
-    mode = "reduce-overhead" if backend == "inductor" else None
+    expected = generated(enable(model, format), **options)
+    mode = "reduce-overhead" if model.device.type == "cuda" else None
     config = transformers.CompileConfig(fullgraph=True, backend=backend, mode=mode)
     config._compile_all_devices = True
     torch._dynamo.utils.counters.clear()
@@ -173,7 +175,7 @@ def test_a_fixed_cache_in_graphs_of_the_callers(model: Any, backend: str) -> Non
     assert cache.get_seq_length() == 11
 
 
-@pytest.mark.parametrize("model", ["with remedies"], indirect=True)
+@pytest.mark.parametrize("model", ["balanced"], indirect=True)
 def test_a_compiled_model_grows_its_cache_between_graphs(model: Any) -> None:
     torch.compiler.reset()
     ids, compiled = tokens(model, 1, 12), torch.compile(model, backend="eager")
