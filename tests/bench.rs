@@ -198,6 +198,39 @@ fn a_config_that_leaves_a_choice_names_the_flag() {
 }
 
 #[test]
+fn a_seed_draws_the_same_sweep_and_others_draw_every_layout() {
+    let draw = |seed| Vec::from_iter(bench::sweep(seed).iter().map(ToString::to_string));
+    let [first, again, second] = [1, 1, 2].map(draw);
+    assert_eq!(first, again);
+    assert_ne!(first, second);
+    for layout in ["flat", "paged", "key-pages", "transposed-v", "preset-", "hadamard"] {
+        for op in ["append_kv/", "read_kv/", "attend/"] {
+            let is_one = |name: &String| name.starts_with(op) && name.contains(layout);
+            assert!(first.iter().chain(&second).any(is_one), "no {op} on {layout}");
+        }
+    }
+}
+
+#[test]
+fn a_sweep_ends_with_the_worst_of_each_operation() {
+    let ran = kvrope("bench --backend cpu --memory 1 --sweep 1 --filter move_kv,read_kv", &[]);
+    assert_eq!(ran.code, 0, "{}", ran.stderr);
+    let (all, worst) = ran.stdout.split_once("the worst, large").unwrap();
+    let (large, small) = worst.split_once("the worst, small").unwrap();
+    let shares = |table: &str, op: &str| {
+        let rows = table.lines().filter(|row| row.starts_with(op));
+        let share = |row: &str| row.rsplit_once('%')?.0.rsplit(' ').next()?.parse::<f64>().ok();
+        Vec::from_iter(rows.filter_map(share))
+    };
+    for op in ["move_kv/", "read_kv/"] {
+        let (large, small) = (shares(large, op), shares(small, op));
+        assert_eq!((large.len(), small.len()), (3, 3), "{worst}");
+        assert!(large.is_sorted() && small.is_sorted(), "{worst}");
+        assert_eq!(shares(all, op).into_iter().reduce(f64::min), Some(large[0].min(small[0])));
+    }
+}
+
+#[test]
 fn bad_usage_is_refused() {
     for (arguments, message) in [
         ("--backend cpu --filter nothing", "no workload's name holds \"nothing\""),
@@ -207,6 +240,7 @@ fn bad_usage_is_refused() {
         ("--dtype q8_0", "q8_0"),
         ("--heads 0", "`heads` is 0"),
         ("--tokens 0", "--tokens"),
+        ("--sweep 1 --cache q8_0", "cannot be used with"),
         ("--config missing.json", "missing.json"),
     ] {
         assert_refused(kvrope(&format!("bench {arguments}"), &[]), message);

@@ -8,6 +8,8 @@ use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
 
+#[cfg(feature = "bench")]
+pub(crate) use hf::model_types;
 pub use hf::{ConfigAdvice, ConfigError, HfConfig};
 pub(crate) use table::Pairing;
 pub use table::RopeTable;

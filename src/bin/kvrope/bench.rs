@@ -102,6 +102,8 @@ pub fn run(args: &Args) -> crate::Outcome {
     }
     if args.json {
         writeln!(out, "{}", serde_json::to_string_pretty(&Report::new(runs))?)?;
+    } else if args.shape.as_ref().is_some_and(|shape| shape.sweep.is_some()) {
+        runs.iter().try_for_each(|run| writeln!(out, "{}", summary::worst(run)))?;
     } else {
         write!(out, "{}", conclude(&runs, args.backend.is_none()))?;
     }

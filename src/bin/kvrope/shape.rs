@@ -12,6 +12,11 @@ use crate::text_file;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Your own shape, in place of the standard workloads")]
 pub struct Shape {
+    /// Draw models and cache layouts by this seed, and end with the slowest of them
+    #[arg(long, value_name = "SEED")]
+    #[arg(conflicts_with_all = ["config", "heads", "kv_heads", "head_size", "rope_dims"])]
+    #[arg(conflicts_with_all = ["rope_mode", "dtype", "cache", "tokens"])]
+    pub sweep: Option<u64>,
     /// Take the heads and the rotation from a Hugging Face config.json
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -57,6 +62,9 @@ pub struct Shape {
 
 impl Shape {
     fn workloads(&self) -> Result<Vec<Workload>, Box<dyn Error>> {
+        if let Some(seed) = self.sweep {
+            return Ok(bench::sweep(seed));
+        }
         let mut model = match &self.config {
             Some(path) => self.configured(path).map_err(|e| format!("{}: {e}", path.display()))?,
             None => self.flagged(),

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, HashMap};
 use kvrope::DType;
 use kvrope::bench::{Measurement, Run};
 
-use crate::table::{figure, percent};
+use crate::table::{Table, figure, percent};
 
 /// Past this spread, a median can be far from the next run's.
 const NOISY: f64 = 0.1;
+const WORST_SHOWN: usize = 3;
 
 pub struct Summary<'r> {
     pub run: &'r Run,
@@ -84,6 +85,28 @@ impl<'r> Summary<'r> {
         ];
         lines.into_iter().filter_map(|(heading, line)| Some((heading, line?)))
     }
+}
+
+/// The lowest shares of the copy's bandwidth for each operation: among the workloads at their largest
+/// size, and then among the smaller ones.
+pub fn worst(run: &Run) -> String {
+    let large = Summary::of(run).largest;
+    let mut small = Vec::from_iter(run.workloads.iter().filter(|timed| !large.contains(timed)));
+    small.sort_by(|a, b| a.gbps().total_cmp(&b.gbps()));
+    let mut text = format!("{}\n", title(run));
+    for (heading, ranked) in [("the worst, large", large), ("the worst, small", small)] {
+        let mut by_operation = BTreeMap::<_, Vec<_>>::new();
+        for timed in ranked {
+            by_operation.entry(timed.name.split('/').next()).or_default().push(timed);
+        }
+        let mut table = Table::new([heading, "µs", "of copy"]);
+        for timed in by_operation.values().flat_map(|own| own.iter().take(WORST_SHOWN)) {
+            let share = percent(run.share_of_copy(timed));
+            table.push([timed.name.clone(), figure(timed.headline_us()), share]);
+        }
+        text += &table.plain();
+    }
+    text
 }
 
 pub fn title(run: &Run) -> String {

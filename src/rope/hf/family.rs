@@ -135,6 +135,13 @@ pub(super) fn is_wrapper(name: &str) -> bool {
     find(name).is_some_and(|row| lists(&row, "wrappers", name))
 }
 
+/// One name for each family that was measured.
+#[cfg(feature = "bench")]
+pub(crate) fn model_types() -> impl Iterator<Item = String> {
+    let rows = MEASURED.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    rows.filter_map(|row| Some(row["model_types"][0].as_str()?.into()))
+}
+
 type Row = Map<String, Value>;
 
 fn lines() -> impl Iterator<Item = &'static str> {

@@ -21,6 +21,8 @@ use serde_json::Value;
 
 pub use self::error::{ConfigAdvice, ConfigError};
 use self::family::Family;
+#[cfg(feature = "bench")]
+pub(crate) use self::family::model_types;
 use self::layers::LayerTypes;
 use self::model::{Model, Place};
 use self::pairing::Pairing;

@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use super::cases::Builder;
-use super::places::PAGE_SIZE;
 use super::workload::{Values, Variant, Workload};
 use crate::conformance::OpName;
 use crate::{DType, Result};
@@ -29,7 +28,8 @@ impl Builder<'_> {
         // The caches' entries repeat, so only this can tell whether all of them were read.
         self.dense("lse", DType::F32, &[sequences, tokens, heads])?;
         if self.workload.has_a_table() {
-            self.shared("pages", "table", DType::I32, &[sequences, entries / PAGE_SIZE])?;
+            let pages = entries / self.workload.page_size();
+            self.shared("pages", "table", DType::I32, &[sequences, pages])?;
         }
         match self.is(Variant::Mask) {
             true => self.shared("mask", "mask", DType::F16, &[1, tokens, 1, entries]),
@@ -41,9 +41,9 @@ impl Builder<'_> {
 impl Workload {
     /// Whether this is attention by a page table.
     pub(super) fn has_a_table(&self) -> bool {
-        use Variant::{Paged, Pages, Preset, Ragged};
-        self.op == OpName::Attend
-            && matches!(self.variant, Some(Pages | Paged | Ragged | Preset(_)))
+        use Variant::{Paged, Pages, PagesOf, Preset, Ragged};
+        let has_pages = |own: &_| matches!(own, Pages | Paged | PagesOf(_) | Ragged | Preset(_));
+        self.op == OpName::Attend && self.variants.iter().any(has_pages)
     }
 
     pub(super) fn query_tokens(&self) -> u64 {
@@ -52,20 +52,18 @@ impl Workload {
 
     /// The entries that a sequence's last query sees.
     pub(super) fn length(&self, sequence: u64) -> u64 {
-        match self.variant {
-            Some(Variant::Ragged) if sequence > 0 => {
-                1 + self.tokens * sequence / (self.sequences * RAGGEDNESS)
-            }
-            Some(Variant::Mask) => self.tokens - self.tokens / ENTRIES_A_HIDDEN_ONE,
-            _ => self.tokens,
+        if self.is(Variant::Ragged) && sequence > 0 {
+            return 1 + self.tokens * sequence / (self.sequences * RAGGEDNESS);
         }
+        let hidden = if self.is(Variant::Mask) { self.tokens / ENTRIES_A_HIDDEN_ONE } else { 0 };
+        self.tokens - hidden
     }
 
     /// Which of the caches' pages a sequence has, before they are shuffled.
     pub(super) fn pages_of(&self, sequence: u64) -> Range<u64> {
         let pages = |sequence| match self.has_a_table() {
-            true => self.length(sequence).div_ceil(PAGE_SIZE),
-            false => self.tokens / PAGE_SIZE,
+            true => self.length(sequence).div_ceil(self.page_size()),
+            false => self.tokens / self.page_size(),
         };
         let first = (0..sequence).map(pages).sum();
         first..first + pages(sequence)

@@ -1,7 +1,6 @@
 //! A workload as a case without data: its views, and the names of the buffers that they lie in.
 
-use super::places::PAGE_SIZE;
-use super::workload::{Values, Variant, Workload};
+use super::workload::{Model, Values, Variant, Workload};
 use crate::conformance::{Case, OpName, QuantiserSpec, Region, RopeSpec, STATIC, TensorSpec};
 use crate::{DType, Device, Layout, Preset, Result};
 
@@ -83,12 +82,12 @@ pub(super) struct Builder<'w> {
 
 impl Builder<'_> {
     fn cpy(&mut self) -> Result<()> {
-        let Workload { src, dst, tokens, ref model, variant, .. } = *self.workload;
+        let Workload { src, dst, tokens, ref model, .. } = *self.workload;
         let heads = if self.is(Variant::TransposedV) { model.kv_heads } else { model.q_heads };
         let from = Layout::contiguous(src, &[tokens, heads, model.head_size])?;
-        let from = match variant {
-            Some(Variant::Transposed) => Layout::contiguous(src, &[tokens; 2])?.permute(&[1, 0])?,
-            Some(Variant::Permuted) => from.permute(&[1, 0, 2])?,
+        let from = match self.workload.variants[..] {
+            [Variant::Transposed] => Layout::contiguous(src, &[tokens; 2])?.permute(&[1, 0])?,
+            [Variant::Permuted] => from.permute(&[1, 0, 2])?,
             _ => from,
         };
         self.place("src", from);
@@ -98,7 +97,7 @@ impl Builder<'_> {
         }
         self.place(
             "dst",
-            self.transposed_cache(tokens + 1, model.head_size)?.narrow(0, 1, tokens)?,
+            self.transposed_cache(dst, tokens + 1, model.head_size)?.narrow(0, 1, tokens)?,
         );
         Ok(())
     }
@@ -180,16 +179,14 @@ impl Builder<'_> {
         self.caches(src)?;
         self.beside_caches("_out", dst)?;
         self.stages(&["k", "v"]);
-        self.shared("pages", "from", DType::I64, &[tokens.div_ceil(PAGE_SIZE)])?;
+        let list = if self.workload.is_flat() { "rows" } else { "pages" };
+        self.shared(list, "from", DType::I64, &[tokens.div_ceil(self.workload.tokens_an_index())])?;
         if self.is(Variant::HadamardDeltas) { self.rotation("deltas") } else { Ok(()) }
     }
 
-    /// One call moves K and V, as the heads of one cache.
     fn moves(&mut self) -> Result<()> {
-        let Workload { src, tokens, ref model, .. } = *self.workload;
-        let pages = self.workload.slots(tokens) / PAGE_SIZE;
-        let cache =
-            Layout::contiguous(src, &[pages, PAGE_SIZE, 2 * model.kv_heads, model.head_size])?;
+        let Workload { src, tokens, .. } = *self.workload;
+        let cache = self.moved_cache(src)?;
         let unit = if self.is(Variant::Pages) { "_pages" } else { "" };
         let count = tokens.div_ceil(self.workload.tokens_an_index());
         for (side, list) in [("src", "from"), ("dst", "to")] {
@@ -200,44 +197,69 @@ impl Builder<'_> {
         Ok(())
     }
 
+    /// The keys, or a transposed V. A preset's pages move as bytes, as they do in a `Cache`.
+    fn moved_cache(&mut self, dtype: DType) -> Result<Layout> {
+        self.caches(dtype)?;
+        let name = if self.is(Variant::TransposedV) { "v_cache" } else { "k_cache" };
+        let cache = &std::mem::take(&mut self.case.tensors)[name];
+        match (self.workload.preset(), &cache.shape[..]) {
+            (Some(_), &[pages, page_size, heads, _]) => {
+                let bytes = cache.strides[0] / (page_size * heads);
+                Layout::contiguous(DType::I8, &[pages, page_size, heads, bytes])
+            }
+            _ => cache.layout(),
+        }
+    }
+
     /// Adds `k_cache`, and `v_cache` unless the preset has none.
     pub fn caches(&mut self, dtype: DType) -> Result<()> {
-        let Workload { op, tokens, sequences, ref model, variant, .. } = *self.workload;
+        let Workload { op, tokens, sequences, ref model, .. } = *self.workload;
         let (heads, size, slots) = (model.kv_heads, model.head_size, self.workload.slots(tokens));
         let (Values::Heads(v_size) | Values::Latent(v_size)) = model.values;
-        let pages = slots / PAGE_SIZE;
+        let page_size = self.workload.page_size();
+        let pages = slots / page_size;
         let cache = |size| match op {
-            _ if variant == Some(Variant::Paged) => {
-                Layout::contiguous(dtype, &[pages, heads, PAGE_SIZE, size])?.permute(&[0, 2, 1, 3])
+            _ if self.is(Variant::Paged) => {
+                Layout::contiguous(dtype, &[pages, heads, page_size, size])?.permute(&[0, 2, 1, 3])
             }
-            OpName::AppendKv => Layout::contiguous(dtype, &[slots, heads, size]),
             OpName::Attend if !self.workload.has_a_table() => {
                 Layout::contiguous(dtype, &[sequences, tokens, heads, size])
             }
-            _ => Layout::contiguous(dtype, &[pages, PAGE_SIZE, heads, size]),
+            _ if op == OpName::AppendKv || self.workload.is_flat() => {
+                Layout::contiguous(dtype, &[slots, heads, size])
+            }
+            _ => Layout::contiguous(dtype, &[pages, page_size, heads, size]),
         };
-        let [k, v] = match (variant, model.values) {
-            (Some(Variant::Preset(preset)), _) => return self.preset_caches(preset, pages),
+        let [k, v] = match (self.workload.preset(), model.values) {
+            (Some(preset), _) => return self.preset_caches(preset, pages),
             (_, Values::Latent(_)) => {
                 let both = cache(v_size + size)?;
                 let part = |first, len| both.narrow(both.shape().len() - 1, first, len);
-                // Attention takes the whole row as its key.
-                let k = if op == OpName::Attend { both } else { part(v_size, size)? };
+                // Attention and moves take the whole row as the key.
+                let k = if matches!(op, OpName::Attend | OpName::MoveKv) {
+                    both
+                } else {
+                    part(v_size, size)?
+                };
                 self.view("k_cache", "kv_cache", k);
                 self.view("v_cache", "kv_cache", part(0, v_size)?);
                 return Ok(());
             }
             // As mistral.rs pages them.
-            (Some(Variant::KeyPages), _) => {
+            _ if self.is(Variant::KeyPages) => {
                 let run = RUN_BYTES / dtype.block_bytes();
-                let values = Layout::contiguous(dtype, &[pages, heads, size, PAGE_SIZE])?;
+                let values = Layout::contiguous(dtype, &[pages, heads, v_size, page_size])?;
                 [
-                    Layout::key_pages(dtype, [pages, heads, size / run, PAGE_SIZE, run])?,
+                    Layout::key_pages(dtype, [pages, heads, size / run, page_size, run])?,
                     values.permute(&[0, 3, 1, 2])?,
                 ]
             }
-            (Some(Variant::TransposedV), _) => {
-                [cache(size)?, self.transposed_cache(tokens, v_size)?]
+            _ if self.is(Variant::TransposedV) => {
+                let (keys, values) = (cache(size)?, self.transposed_cache(dtype, tokens, v_size)?);
+                match *keys.shape() {
+                    [a, b, _, _] => [keys, values.reshape(&[a, b, heads, v_size])?],
+                    _ => [keys, values],
+                }
             }
             _ => [cache(size)?, cache(v_size)?],
         };
@@ -247,21 +269,21 @@ impl Builder<'_> {
     }
 
     fn preset_caches(&mut self, preset: Preset, pages: u64) -> Result<()> {
-        let model = &self.workload.model;
+        let (model, page_size) = (&self.workload.model, self.workload.page_size());
         let latent = if let Values::Latent(size) = model.values { size } else { 0 };
         let (heads, size) = (model.kv_heads, model.head_size + latent);
         let bytes =
-            Layout::contiguous(DType::U8, &[pages, preset.page_bytes(PAGE_SIZE, heads, size)?])?;
+            Layout::contiguous(DType::U8, &[pages, preset.page_bytes(page_size, heads, size)?])?;
         let cache =
-            preset.caches(&Device::reference().placeholder_for(bytes), PAGE_SIZE, heads, size)?;
+            preset.caches(&Device::reference().placeholder_for(bytes), page_size, heads, size)?;
         self.case.add_view("k_cache", "kv_cache", &cache.k);
         cache.v.iter().for_each(|v| self.case.add_view("v_cache", "kv_cache", v));
         Ok(())
     }
 
-    fn transposed_cache(&self, tokens: u64, size: u64) -> Result<Layout> {
+    fn transposed_cache(&self, dtype: DType, tokens: u64, size: u64) -> Result<Layout> {
         let shape = [self.workload.model.kv_heads, size, self.workload.slots(tokens)];
-        Layout::contiguous(self.workload.dst, &shape)?.permute(&[2, 0, 1])
+        Layout::contiguous(dtype, &shape)?.permute(&[2, 0, 1])
     }
 
     /// Adds each cache's tokens, under its letter and `suffix`.
@@ -283,10 +305,11 @@ impl Builder<'_> {
 
     /// Gives each of these operands the variant's Hadamard transform, and all but V its norm.
     pub fn stages(&mut self, operands: &[&str]) {
-        let size = self.workload.model.head_size;
+        let Model { head_size: size, values, .. } = self.workload.model;
+        let (Values::Heads(v_size) | Values::Latent(v_size)) = values;
         for &name in operands {
             if self.is(Variant::Hadamard) || self.is(Variant::HadamardDeltas) {
-                self.case.hadamard.insert(name.into(), size as u32);
+                self.case.hadamard.insert(name.into(), 1 << (size | v_size).trailing_zeros());
             }
             if self.is(Variant::Norm) && name != "v" {
                 self.case.norm_eps.insert(name.into(), NORM_EPS.into());
@@ -318,7 +341,7 @@ impl Builder<'_> {
 
     fn view(&mut self, name: &str, buffer: &str, layout: Layout) {
         let mut tensor = TensorSpec::of(buffer, &layout);
-        if let Some(Variant::Off(bytes)) = self.workload.variant {
+        if let [Variant::Off(bytes)] = self.workload.variants[..] {
             tensor.offset += bytes;
         }
         self.case.tensors.insert(name.into(), tensor);

@@ -66,16 +66,16 @@ pub fn for_model(model: &Model, src: DType, cache: DType, tokens: &[u64]) -> Res
 }
 
 /// Attention for one new token, on a model's own heads. A Hadamard transform in `format` is taken to
-/// be as long as a head.
+/// be as long as a head allows.
 pub fn attention_for(model: &Model, format: Format, entries: u64) -> Result<Workload> {
     let variant = format.preset.map(Variant::Preset).or(format.hadamard.map(|_| Variant::Hadamard));
     let workload = attend(format.dtype, [1, entries]).on(&label_of(model)?, model);
-    let workload = Workload { variant, ..workload };
+    let workload = Workload { variants: Vec::from_iter(variant), ..workload };
     workload.compile(&Device::reference())?;
     Ok(workload)
 }
 
-fn label_of(model: &Model) -> Result<String> {
+pub(super) fn label_of(model: &Model) -> Result<String> {
     let Model { q_heads, kv_heads, head_size, rope, values } = model;
     for (name, heads) in [("heads", *q_heads), ("kv_heads", *kv_heads)] {
         if !(1..=MAX_HEADS).contains(&heads) {
@@ -162,7 +162,9 @@ fn reads_and_moves() -> Vec<Workload> {
     list.push(large(Op::ReadKv, Q8_0, Q8_0));
     list.push(large(Op::ReadKv, Q8_0, F16).with(Variant::HadamardDeltas));
     for dtype in [F16, Q8_0, Q4_0] {
-        let moves = large(Op::MoveKv, dtype, dtype);
+        // One call moves K and V, as the heads of one cache.
+        let model = Model { kv_heads: 2 * Model::default().kv_heads, ..Model::default() };
+        let moves = Workload { model, ..large(Op::MoveKv, dtype, dtype) };
         let kinds = [Variant::Slots, Variant::Staged, Variant::Pages];
         list.extend(kinds.map(|kind| moves.clone().with(kind)));
     }

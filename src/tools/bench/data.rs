@@ -1,7 +1,7 @@
 //! What a workload's buffers hold. A large one repeats a short pattern, and so costs next to nothing.
 
 use super::cases::FIRST_POSITION;
-use super::places::{PAGE_SIZE, Places};
+use super::places::Places;
 use super::workload::{Variant, Workload};
 use crate::conformance::{Bytes, Case, Named, OpName, TensorSpec};
 use crate::format::codec;
@@ -10,8 +10,7 @@ use crate::{DType, Result};
 /// The elements in the pattern of an input. The prime keeps neighbouring tokens and heads apart;
 /// 256 elements of any dtype fill whole 16-byte vectors.
 const PERIOD: usize = 127 * 256;
-/// The slots in the pattern of a cache that is read.
-pub(super) const PERIOD_SLOTS: u64 = 12 * PAGE_SIZE;
+const LEAST_PERIOD_SLOTS: u64 = 192;
 /// Makes attention's scores differ as much as a model's do.
 const QUERY_SIZE: f32 = 6.0;
 
@@ -26,7 +25,7 @@ impl Data {
     pub fn of(workload: &Workload, case: &Case) -> Result<Self> {
         let mut data = Self { places: Places::of(workload), patterns: Named::new() };
         if workload.gathers() {
-            data.patterns = workload.one_period()?.filled_caches();
+            data.patterns = workload.one_period()?.filled_caches()?;
         }
         for (name, tensor) in &case.tensors {
             let is_written = case.outputs().any(|(output, _)| output == name) && name != "cache";
@@ -84,28 +83,37 @@ impl Data {
 }
 
 impl Workload {
-    /// The case of this workload at the size where its caches have [`PERIOD_SLOTS`].
+    /// The slots in the pattern of a cache that is read.
+    pub(super) fn period_slots(&self) -> u64 {
+        LEAST_PERIOD_SLOTS.next_multiple_of(2 * self.page_size())
+    }
+
+    /// The case of this workload at the size where its caches have one period.
     pub(super) fn one_period(&self) -> Result<Case> {
         // Two sequences, since an axis of one has no stride.
         let (sequences, tokens) = match self.op {
-            OpName::Attend => (2, PERIOD_SLOTS / 2),
-            _ => (1, PERIOD_SLOTS),
+            OpName::Attend => (2, self.period_slots() / 2),
+            _ => (1, self.period_slots()),
         };
-        let variant = if self.is(Variant::Ragged) { Some(Variant::Pages) } else { self.variant };
-        Self { sequences, tokens, variant, ..self.clone() }.case()
+        let variants =
+            if self.is(Variant::Ragged) { vec![Variant::Pages] } else { self.variants.clone() };
+        Self { sequences, tokens, variants, ..self.clone() }.case()
     }
 }
 
 impl Case {
     /// The buffers of the caches that are read, with noise stored in them as their format does.
-    fn filled_caches(mut self) -> Named<Bytes> {
+    fn filled_caches(mut self) -> Result<Named<Bytes>> {
         for name in ["src", "v_cache", "k_cache"] {
             let Some(cache) = self.tensors.get(name) else { continue };
-            let len = (cache.shape[0] * cache.strides[0]) as usize;
-            self.buffers.entry(cache.buffer.clone()).or_insert_with(|| Bytes(vec![0; len]));
+            let (buffer, period) = (cache.buffer.clone(), cache.shape[0] * cache.strides[0]);
+            let len = cache.layout()?.required_bytes().max(period) as usize;
+            self.buffers.entry(buffer.clone()).or_insert_with(|| Bytes(vec![0; len]));
             self.store(name, &Vec::from_iter(noise(name, cache.len())));
+            // A transposed cache's slots repeat only if its first column is the whole pattern.
+            self.buffers.entry(buffer).and_modify(|bytes| bytes.0.truncate(period as usize));
         }
-        self.buffers
+        Ok(self.buffers)
     }
 }
 

@@ -28,9 +28,11 @@ mod report;
 mod runner;
 mod sample;
 mod source;
+mod sweep;
 mod workload;
 
 pub use catalogue::{TOKEN_COUNTS, attention_for, for_model, overview, standard};
 pub use report::{Failure, Measurement, Report, ReportError, Run};
 pub use runner::{Options, Runner};
+pub use sweep::sweep;
 pub use workload::{Model, Values, Workload};

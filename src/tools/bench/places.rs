@@ -3,7 +3,6 @@
 use super::workload::{Variant, Workload};
 use crate::conformance::OpName;
 
-pub(super) const PAGE_SIZE: u64 = 16;
 const LEAST_SLOTS: u64 = 64;
 
 /// Every slot of a workload's cache, in the order that tokens take them.
@@ -19,11 +18,15 @@ impl Places {
     /// for tokens that follow each other, in a page or all through.
     pub fn of(workload: &Workload) -> Self {
         let slots = workload.slots(workload.tokens);
-        let run =
-            if workload.is(Variant::KeyPages) { PAGE_SIZE } else { workload.tokens_an_index() };
+        let fills_pages = workload.is(Variant::KeyPages) || workload.named_page_size().is_some();
+        let run = if fills_pages { workload.page_size() } else { workload.tokens_an_index() };
         let mut runs = Vec::from_iter(0..slots / run);
-        let is_dense = workload.op == OpName::Attend && !workload.has_a_table();
-        if !workload.is(Variant::TransposedV) && !is_dense {
+        let is_in_order = match workload.op {
+            OpName::Attend => !workload.has_a_table(),
+            OpName::MoveKv => workload.is(Variant::TransposedV),
+            _ => workload.is_flat(),
+        };
+        if !is_in_order {
             fastrand::Rng::with_seed(workload.tokens).shuffle(&mut runs);
         }
         let first_gathered = if workload.op == OpName::MoveKv { slots / 2 } else { 0 };
@@ -45,16 +48,17 @@ impl Workload {
     /// The slots of a cache that takes `tokens`. A move stays within its cache, so it needs room
     /// for them twice.
     pub(super) fn slots(&self, tokens: u64) -> u64 {
+        let room = tokens.next_multiple_of(LEAST_SLOTS.max(self.page_size()));
         match self.op {
-            OpName::Attend => self.pages_of(self.sequences - 1).end * PAGE_SIZE,
-            OpName::MoveKv => 2 * tokens.next_multiple_of(LEAST_SLOTS),
-            _ => tokens.next_multiple_of(LEAST_SLOTS),
+            OpName::Attend => self.pages_of(self.sequences - 1).end * self.page_size(),
+            OpName::MoveKv => 2 * room,
+            _ => room,
         }
     }
 
     /// A page's worth if its indices are pages, and otherwise 1.
     pub(super) fn tokens_an_index(&self) -> u64 {
-        let takes_pages = matches!(self.op, OpName::ReadKv | OpName::Attend);
-        if takes_pages || self.is(Variant::Pages) { PAGE_SIZE } else { 1 }
+        let takes_pages = matches!(self.op, OpName::ReadKv | OpName::Attend) && !self.is_flat();
+        if takes_pages || self.is(Variant::Pages) { self.page_size() } else { 1 }
     }
 }

@@ -3,8 +3,7 @@
 use std::ops::Range;
 
 use super::cases::FIRST_POSITION;
-use super::data::{Data, PERIOD_SLOTS};
-use super::places::PAGE_SIZE;
+use super::data::Data;
 use super::workload::{Values, Variant, Workload};
 use crate::conformance::{Bytes, Case, DYNAMIC, Named, OpName, Outcome, TensorSpec};
 use crate::{Buffer, DType, Result};
@@ -62,7 +61,9 @@ impl Workload {
                 // These are the same memory as K's.
                 ("q_norm" | "v_cache_static_scales", _) => 0,
                 ("v_cache", _) if values_are_keys => 0,
-                ("pages", Part::Whole) => tensor.dtype.bytes(self.slots(self.tokens) / PAGE_SIZE),
+                ("pages", Part::Whole) => {
+                    tensor.dtype.bytes(self.slots(self.tokens) / self.page_size())
+                }
                 (_, Part::Source | Part::Destination | Part::Angles) => {
                     tokens * bytes(&slot(tensor, 0))
                 }
@@ -137,19 +138,24 @@ impl Workload {
     fn one_query(&self, case: &Case, data: &Data, token: u64) -> Result<(Case, Named<TensorSpec>)> {
         let tokens = self.query_tokens();
         let (sequence, later_tokens) = (token / tokens, tokens - 1 - token % tokens);
-        let first = self.pages_of(sequence).start * PAGE_SIZE;
-        let mut counts = [0.0_f32; PERIOD_SLOTS as usize];
+        let (first, period) =
+            (self.pages_of(sequence).start * self.page_size(), self.period_slots());
+        let mut counts = vec![0.0_f32; period as usize];
         for entry in first..first + self.length(sequence) - later_tokens {
-            counts[(data.places.from(entry) % PERIOD_SLOTS) as usize] += 1.0;
+            counts[(data.places.from(entry) % period) as usize] += 1.0;
         }
         let mut sample = Case { tensors: Named::new(), ..case.clone() };
-        let slots = Vec::from_iter((0..PERIOD_SLOTS as i32).flat_map(i32::to_le_bytes));
+        let slots = Vec::from_iter((0..period as i32).flat_map(i32::to_le_bytes));
         let mask = Vec::from_iter(counts.iter().flat_map(|count| count.ln().to_le_bytes()));
-        sample.add_dense("rows", DType::I32, &[1, PERIOD_SLOTS], slots);
-        sample.add_dense("mask", DType::F32, &[PERIOD_SLOTS], mask);
+        sample.add_dense("rows", DType::I32, &[1, period], slots);
+        sample.add_dense("mask", DType::F32, &[period], mask);
 
         let mut views = self.one_period()?.tensors;
         views.retain(|name, tensor| self.part(name, tensor) == Part::Source);
+        // In a transposed cache, the strides of heads and columns grow with its size.
+        for (name, view) in &mut views {
+            view.strides[2..].copy_from_slice(&case.tensors[name].strides[2..]);
+        }
         for name in ["q", "out", "lse"] {
             let (tensor, last) = (&case.tensors[name], case.tensors[name].shape.len() - 1);
             let view = tensor.slice(last, sequence, 1).slice(last - 1, token % tokens, 1);
@@ -186,7 +192,7 @@ async fn read(view: &TensorSpec, buffer: &Buffer<'_>) -> Result<Bytes> {
 #[cfg(test)]
 mod tests {
     use super::super::layer::Layers;
-    use super::super::standard;
+    use super::super::{standard, sweep};
     use super::*;
     use crate::Device;
 
@@ -214,8 +220,9 @@ mod tests {
     #[test]
     fn every_workload_is_wrong_until_it_has_run() {
         let mut seen = std::collections::HashSet::new();
-        for full in standard() {
-            let least = if full.op == OpName::Attend { PAGE_SIZE } else { 2 };
+        for full in standard().into_iter().chain(sweep(1)) {
+            let takes_pages = full.op == OpName::Attend || full.is(Variant::Pages);
+            let least = if takes_pages { full.page_size() } else { 2 };
             let small = Workload { tokens: least, sequences: full.sequences.min(2), ..full };
             if seen.insert(small.to_string().rsplit_once('/').map(|(name, _)| name.to_owned())) {
                 let [before, after] = verdicts(&small, |cpu, all| run(&small, cpu, all)).unwrap();
@@ -228,7 +235,8 @@ mod tests {
     #[test]
     fn attention_that_leaves_out_one_period_of_its_entries_is_wrong() {
         let masked = standard().into_iter().find(|workload| workload.is(Variant::Mask)).unwrap();
-        let [whole, part] = [4, 3].map(|n| Workload { tokens: n * PERIOD_SLOTS, ..masked.clone() });
+        let [whole, part] =
+            [4, 3].map(|n| Workload { tokens: n * masked.period_slots(), ..masked.clone() });
         // The entries repeat, so `out` can look right, as it is made to here.
         let work = |cpu: &Device, all: &Buffers| {
             run(&whole, cpu, all)?;

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use super::places::PAGE_SIZE;
 use crate::conformance::OpName;
 use crate::{DType, HfConfig, Preset, Result, Rope, RopeMode};
 
 const ROPE_BASE: f64 = 10_000.0;
+const USUAL_PAGE_SIZE: u64 = 16;
 
 /// The heads of one attention layer, and their rotation.
 #[derive(Clone, Debug)]
@@ -121,6 +121,10 @@ pub(super) enum Variant {
     Ragged,
     /// Each sequence has four query tokens.
     Drafts,
+    /// The caches have no pages, and tokens are written and read in the order of their slots.
+    Flat,
+    /// The caches have pages of so many slots, which are shuffled, and which tokens fill in order.
+    PagesOf(u64),
 }
 
 impl fmt::Display for Variant {
@@ -150,6 +154,8 @@ impl fmt::Display for Variant {
             Self::Mask => "mask",
             Self::Ragged => "ragged",
             Self::Drafts => "drafts",
+            Self::Flat => "flat",
+            Self::PagesOf(slots) => return write!(f, "pages-of-{slots}"),
             Self::Off(bytes) => return write!(f, "off-by-{bytes}"),
         })
     }
@@ -166,7 +172,7 @@ pub struct Workload {
     pub(super) model: Model,
     /// Names any model but the default one.
     pub(super) label: Option<String>,
-    pub(super) variant: Option<Variant>,
+    pub(super) variants: Vec<Variant>,
     /// Or the side of a square matrix, whose rows then count as tokens, or the entries of a sequence.
     pub(super) tokens: u64,
     /// More than one only in attention.
@@ -181,14 +187,15 @@ impl Workload {
             dst,
             model: Model::default(),
             label: None,
-            variant: None,
+            variants: Vec::new(),
             tokens,
             sequences: 1,
         }
     }
 
-    pub(super) fn with(self, variant: Variant) -> Self {
-        Self { variant: Some(variant), ..self }
+    pub(super) fn with(mut self, variant: Variant) -> Self {
+        self.variants.push(variant);
+        self
     }
 
     pub(super) fn on(self, label: &str, model: &Model) -> Self {
@@ -196,11 +203,27 @@ impl Workload {
     }
 
     pub(super) fn is(&self, variant: Variant) -> bool {
-        self.variant == Some(variant)
+        self.variants.contains(&variant)
     }
 
     pub(super) fn preset(&self) -> Option<Preset> {
-        if let Some(Variant::Preset(preset)) = self.variant { Some(preset) } else { None }
+        Preset::ALL.iter().copied().find(|&preset| self.is(Variant::Preset(preset)))
+    }
+
+    /// The size of its pages, if its name gives one.
+    pub(super) fn named_page_size(&self) -> Option<u64> {
+        self.variants.iter().find_map(|variant| match variant {
+            Variant::PagesOf(slots) => Some(*slots),
+            _ => None,
+        })
+    }
+
+    pub(super) fn page_size(&self) -> u64 {
+        self.named_page_size().unwrap_or(USUAL_PAGE_SIZE)
+    }
+
+    pub(super) fn is_flat(&self) -> bool {
+        self.is(Variant::Flat) || self.is(Variant::TransposedV)
     }
 
     /// Whether it reads the slots of a cache.
@@ -222,12 +245,12 @@ impl Workload {
     /// The next size down. A square keeps two columns, for `set` to replace one.
     pub(super) fn halved(&self) -> Option<Self> {
         // A ragged batch stays one for as long as its sequences can get shorter.
-        if self.sequences > 1 && (!self.is(Variant::Ragged) || self.tokens == PAGE_SIZE) {
+        if self.sequences > 1 && (!self.is(Variant::Ragged) || self.tokens == self.page_size()) {
             return Some(Self { sequences: self.sequences / 2, ..self.clone() });
         }
-        let least = match self.variant {
-            _ if self.op == OpName::Attend => PAGE_SIZE,
-            Some(Variant::Pages) => PAGE_SIZE,
+        let least = match self.op {
+            OpName::Attend => self.page_size(),
+            _ if self.is(Variant::Pages) => self.page_size(),
             _ if self.is_square() => 2,
             _ => 1,
         };
@@ -243,7 +266,7 @@ impl fmt::Display for Workload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}-{}/", self.op, self.src, self.dst)?;
         self.label.iter().try_for_each(|label| write!(f, "{label}/"))?;
-        self.variant.iter().try_for_each(|variant| write!(f, "{variant}/"))?;
+        self.variants.iter().try_for_each(|variant| write!(f, "{variant}/"))?;
         let tokens = self.tokens;
         match self.op {
             OpName::Attend => write!(f, "{}x{tokens}", self.sequences),

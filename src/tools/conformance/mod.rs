@@ -23,6 +23,8 @@ pub use case::{AttentionSpec, Bytes, Case, Expect, OpName, PositionScale, Region
 pub(crate) use coding::{DYNAMIC, STATIC};
 pub use compare::Failure;
 pub use execute::{Launch, Outcome, Stop};
+#[cfg(feature = "bench")]
+pub(crate) use generate::Dice;
 pub use generate::Recipe;
 pub use read::{MAX_FILE_BYTES, MAX_LINE_BYTES, ReadError, read_cases};
 pub use rope_spec::RopeSpec;

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-pub(in crate::tools::conformance) enum Dice {
+pub(crate) enum Dice {
     Seeded(fastrand::Rng),
     /// Followed by zeros.
     Scripted(std::vec::IntoIter<u32>),

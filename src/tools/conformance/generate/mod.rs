@@ -24,6 +24,7 @@ mod values;
 pub(super) use arrangement::Arrangement;
 pub(super) use attention::{Addressing, AttendedCache, Attention};
 pub(super) use copies::{Base, Cpy, Set, SetRows, Window};
+pub(crate) use dice::Dice;
 pub(super) use draft::Draft;
 pub(super) use heads::Heads;
 pub(super) use hiding::{Lengths, Mask, Starts};
@@ -40,7 +41,6 @@ use std::fmt;
 
 use super::{Case, Failure, Launch, Stop};
 use crate::{Backend, DType, Device};
-use dice::Dice;
 
 pub(super) const FLOATS: [DType; 3] = [DType::F32, DType::F16, DType::Bf16];
 /// The dtypes that take scales.
