@@ -3,9 +3,7 @@
 //! Kernels take dense rows, and f32 on one side. Every other conversion is two simpler ones with a
 //! buffer between them, so a strided f16 tile becomes q8_0 by way of dense f16 and then f32.
 
-use std::mem::swap;
-
-use super::kernels::{Kernels, LANES, Scratch};
+use super::kernels::{BLOCK_SIDE, Kernels, LANES, Scratch};
 use super::tile::{Input, Output, Size, TILE, Tile};
 use crate::DType;
 
@@ -20,10 +18,7 @@ pub(super) fn convert(kernels: &dyn Kernels, from: &Input<'_>, to: &Output<'_>, 
     }
     let (is_from_whole, is_to_whole) = (suits_kernels(from, size), suits_kernels(to, size));
     if is_from_whole && is_to_whole {
-        if size.rows > 1 && (from.pitch, to.pitch) == (from.bytes(size.width), to.bytes(size.width))
-        {
-            size = Size { rows: 1, width: size.rows * size.width };
-        }
+        size = size.joined_in(from, to);
         if is_verbatim {
             kernels.copy(from, to, size);
         } else if from.dtype == DType::F32 {
@@ -33,6 +28,12 @@ pub(super) fn convert(kernels: &dyn Kernels, from: &Input<'_>, to: &Output<'_>, 
         } else {
             by_way_of(kernels, Tile::dense(DType::F32, from.memory, 0), from, to, size);
         }
+    } else if is_transposed(from, size) && is_transposed(to, size) {
+        convert(kernels, &from.transposed(), &to.transposed(), size.transposed());
+    } else if is_verbatim && is_transposed(to, size) && from.is_dense() {
+        transpose(kernels, from, &to.transposed(), size);
+    } else if is_verbatim && is_transposed(from, size) && to.is_dense() {
+        transpose(kernels, &from.transposed(), to, size.transposed());
     } else if is_verbatim && (size.rows == 1 || size.rows * size.width <= TILE) {
         move_elements(from, to, size);
     } else {
@@ -57,6 +58,26 @@ pub(super) fn as_f32<'a>(
 /// Rows that are shorter than a vector are better brought together first.
 fn suits_kernels<const W: bool>(tile: &Tile<'_, W>, Size { rows, width }: Size) -> bool {
     tile.is_dense() && (width >= LANES || rows == 1 || tile.pitch == tile.bytes(width))
+}
+
+/// Whether its columns are dense and its rows aren't, and the columns are long enough to gain by that.
+fn is_transposed<const W: bool>(tile: &Tile<'_, W>, size: Size) -> bool {
+    let is_word = !tile.dtype.is_block() && tile.dtype.block_bytes() <= 4;
+    is_word
+        && !tile.is_dense()
+        && tile.transposed().is_dense()
+        && tile.bytes(size.rows) >= BLOCK_SIDE
+}
+
+/// Moves the rows of `from`, which has this `size`, to the columns of `to`.
+fn transpose(kernels: &dyn Kernels, from: &Input<'_>, to: &Output<'_>, size: Size) {
+    let [rows, width] = [size.rows, size.width].map(|len| len - len % (BLOCK_SIDE / from.step));
+    if rows > 0 && width > 0 {
+        kernels.transpose(from, to, Size { rows, width });
+    }
+    let to = to.transposed();
+    move_elements(&from.at(rows, 0), &to.at(rows, 0), Size { rows: size.rows - rows, ..size });
+    move_elements(&from.at(0, width), &to.at(0, width), Size { rows, width: size.width - width });
 }
 
 /// Converts piece by piece, through a dense buffer that is encoded as `middle` is.
@@ -94,9 +115,7 @@ pub(super) fn move_elements(from: &Input<'_>, to: &Output<'_>, size: Size) {
 fn move_words<const BYTES: usize>(mut from: Input<'_>, mut to: Output<'_>, mut size: Size) {
     // The inner loop goes the way in which neither side takes long strides.
     if size.rows > 1 && from.pitch.max(to.pitch) < from.step.max(to.step) {
-        swap(&mut size.rows, &mut size.width);
-        swap(&mut from.pitch, &mut from.step);
-        swap(&mut to.pitch, &mut to.step);
+        (from, to, size) = (from.transposed(), to.transposed(), size.transposed());
     }
     for row in 0..size.rows {
         let (source, sink) = (from.offset + row * from.pitch, to.offset + row * to.pitch);

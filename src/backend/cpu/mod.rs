@@ -25,6 +25,7 @@ mod convert;
 mod copy;
 mod heads;
 mod kernels;
+mod listed;
 mod piece;
 mod remedies;
 mod runs;

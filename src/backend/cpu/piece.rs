@@ -5,9 +5,13 @@ use std::ops::Range;
 use super::Context;
 use super::convert::{convert, move_elements};
 use super::kernels::Scratch;
+use super::listed::Listed;
 use super::tile::{Input, Output, Size, TILE, Tile, row_offset};
 use crate::format::BLOCK;
 use crate::op::Rows;
+
+/// From this many bytes on, a row is long enough to be fetched ahead within itself.
+const LONG_ROW: usize = 16 << 10;
 
 pub(super) struct Piece<'a> {
     pub src: Input<'a>,
@@ -35,6 +39,7 @@ impl Piece<'_> {
             _ if self.size.rows == 1 => self.for_each_row(context, 0..1, |_, from, to| {
                 convert(context.kernels, &self.src.moved(from), &self.dst.moved(to), self.size);
             }),
+            _ if self.is_short_runs_of_bits() => self.listed_rows(context),
             _ if self.size.width < BLOCK as usize => self.narrow_rows(context),
             _ => self.wide_rows(context),
         }
@@ -64,6 +69,23 @@ impl Piece<'_> {
                 visit(row, from, to);
             }
         }
+    }
+
+    fn is_short_runs_of_bits(&self) -> bool {
+        let Self { src, dst, size, .. } = self;
+        let is_verbatim = (src.dtype, src.scale) == (dst.dtype, dst.scale);
+        is_verbatim && src.is_dense() && dst.is_dense() && src.bytes(size.width) < LONG_ROW
+    }
+
+    #[inline(never)]
+    fn listed_rows(&self, context: &Context<'_>) {
+        let Self { src, dst, size, .. } = *self;
+        let mut listed = Listed::new(context.kernels, src, dst, Size { rows: 1, ..size });
+        self.for_each_row(context, 0..size.rows, |row, from, to| {
+            let own = [src.pitch, dst.pitch].map(|pitch| (row * pitch) as u64);
+            listed.push([from.wrapping_add(own[0]), to.wrapping_add(own[1])]);
+        });
+        listed.flush();
     }
 
     /// Rows whose indices count up, as a prompt's do, go as one tile.

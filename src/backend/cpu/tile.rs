@@ -31,6 +31,18 @@ impl Size {
         })
     }
 
+    /// The same elements as one row, if rows follow each other in both of these dense tiles.
+    #[inline]
+    pub fn joined_in(self, from: &Input<'_>, to: &Output<'_>) -> Self {
+        let Self { rows, width } = self;
+        let follow = rows > 1 && (from.pitch, to.pitch) == (from.bytes(width), to.bytes(width));
+        if follow { Self { rows: 1, width: rows * width } } else { self }
+    }
+
+    pub fn transposed(self) -> Self {
+        Self { rows: self.width, width: self.rows }
+    }
+
     /// As many rows of `width` as fit in [`TILE`], and at least one.
     pub fn filling(width: usize) -> Self {
         Self { rows: (TILE / width).max(1), width }
@@ -88,6 +100,17 @@ impl<'a, const WRITABLE: bool> Tile<'a, WRITABLE> {
     #[inline]
     pub fn address(&self) -> usize {
         self.memory.address().wrapping_add(self.offset)
+    }
+
+    #[inline(always)]
+    pub fn row_address(&self, row: usize) -> usize {
+        self.address().wrapping_add(row.wrapping_mul(self.pitch))
+    }
+
+    /// The same elements, with their columns as rows. They are no blocks.
+    #[inline]
+    pub fn transposed(&self) -> Self {
+        Self { pitch: self.step, step: self.pitch, ..*self }
     }
 
     /// The first `bytes` of a row.

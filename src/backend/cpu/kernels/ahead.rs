@@ -43,7 +43,7 @@ impl Ahead {
         while left > 0 && (self.lines > 0 || self.next_row()) {
             let (first, lines) = (self.line, left.min(self.lines));
             for line in 0..lines {
-                isa.prefetch(std::ptr::without_provenance(first.wrapping_add(line * LINE)));
+                isa.prefetch(first.wrapping_add(line * LINE));
             }
             self.line = first.wrapping_add(lines * LINE);
             (self.lines, left) = (self.lines - lines, left - lines);

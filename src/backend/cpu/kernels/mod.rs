@@ -8,6 +8,7 @@ mod blocks;
 mod codec;
 mod elements;
 mod isa;
+mod moves;
 mod products;
 mod scales;
 mod softmax;
@@ -19,6 +20,7 @@ pub(super) use ahead::{Ahead, Region};
 use codec::{Direction, transcode};
 use isa::Isa;
 pub(super) use isa::best;
+pub(super) use moves::BLOCK_SIDE;
 pub(super) use products::{ENTRIES, Matrix, STRIP, Scores, Vector, fetches};
 pub(super) use scales::{Scales, Scaling};
 pub(super) use softmax::{Scoring, Softmax};
@@ -54,6 +56,13 @@ pub(super) trait Kernels: Send + Sync {
 
     /// Moves bits.
     fn copy(&self, from: &Input<'_>, to: &Output<'_>, size: Size);
+
+    /// Does so once for each pair of `offsets`, which move the two tiles.
+    fn copy_listed(&self, from: &Input<'_>, to: &Output<'_>, size: Size, offsets: &[[u64; 2]]);
+
+    /// Moves the rows of `from`, which has this `size`, to the columns of `to`. Elements have up to
+    /// four bytes, and each side is a multiple of [`BLOCK_SIDE`] bytes.
+    fn transpose(&self, from: &Input<'_>, to: &Output<'_>, size: Size);
 
     /// Puts this thread's streamed stores before its later ones.
     fn fence(&self);
@@ -166,6 +175,24 @@ impl<S: Isa> Kernels for S {
         for_each_row!(isa, from, to, size, to.copy(isa, from));
     }
 
+    fn copy_listed(&self, from: &Input<'_>, to: &Output<'_>, size: Size, offsets: &[[u64; 2]]) {
+        self.vectorize(
+            #[inline(always)]
+            || moves::copy_listed(*self, (*from, *to, size), offsets),
+        );
+    }
+
+    fn transpose(&self, from: &Input<'_>, to: &Output<'_>, size: Size) {
+        self.vectorize(
+            #[inline(always)]
+            || match from.step {
+                1 => moves::transpose::<S, 16>(*self, (*from, *to, size)),
+                2 => moves::transpose::<S, 8>(*self, (*from, *to, size)),
+                _ => moves::transpose::<S, 4>(*self, (*from, *to, size)),
+            },
+        );
+    }
+
     fn fence(&self) {
         self.end_streaming();
     }
@@ -245,7 +272,7 @@ impl<S: Isa> Kernels for S {
     }
 
     fn hadamard(&self, from: &Input<'_>, to: &Output<'_>, size: Size, n: usize) {
-        let isa = *self;
+        let (isa, size) = (*self, size.joined_in(from, to));
         for_each_row!(isa, from, to, size, stages::hadamard(isa, from, to, n));
     }
 

@@ -8,7 +8,7 @@ use fearless_simd::{f32x8, i32x8};
 
 use super::blocks::greatest_lanes;
 use super::elements::{Byte, E4M3_BITS, nearest_bf16};
-use super::{Isa, LANES, LINE, Source, Span, VECTOR};
+use super::{Isa, LANES, LINE, Sink, Source, VECTOR};
 use crate::backend::cpu::tile::{Input, Output, Size, Tile};
 use crate::{DType, Quantiser};
 
@@ -116,75 +116,57 @@ fn encode<S: Isa>(dtype: DType, scales: f32x8<S>) -> i32x8<S> {
     }
 }
 
-/// Elements of one row that share a scale.
-#[derive(Clone, Copy, Default)]
-struct Group {
-    row: usize,
-    number: usize,
-}
-
-impl Group {
-    #[inline(always)]
-    fn scale_in<const W: bool>(self, scales: &Tile<'_, W>) -> usize {
-        scales.offset + self.row * scales.pitch + self.number * scales.step
-    }
-
-    #[inline(always)]
-    fn bits_in(self, scales: &Input<'_>) -> i32 {
-        match scales.dtype {
-            DType::F32 => scales.memory.word::<4>(self.scale_in(scales)) as i32,
-            _ => (scales.memory.word::<1>(self.scale_in(scales)) as i8).into(),
-        }
-    }
-}
-
-/// Goes through a tile's groups, up to eight at a time.
-struct Batch {
-    groups: [Group; LANES],
-    len: usize,
-    next: Group,
-    /// In groups.
-    size: Size,
+/// Up to eight groups that follow each other.
+struct Batch<'a> {
+    from: Source<'a>,
+    to: Sink<'a>,
     /// Of a group in f32.
     bytes: usize,
+    /// From the tile's first scale to the first of theirs, and from each to the next.
+    first_scale: usize,
+    step: usize,
 }
 
-impl Batch {
+impl Batch<'_> {
+    /// Each group's lane, its values and their destination.
     #[inline(always)]
-    fn before_first(size: Size, group: usize) -> Self {
-        let (groups, len, next) = Default::default();
-        Self {
-            groups,
-            len,
-            next,
-            size: Size { width: size.width / group, ..size },
-            bytes: 4 * group,
-        }
+    fn groups(&self) -> impl Iterator<Item = (usize, Source<'_>, Sink<'_>)> {
+        let Self { from, to, bytes, .. } = *self;
+        let lanes = (0..LANES).take_while(move |lane| (lane + 1) * bytes <= from.len());
+        lanes
+            .map(move |lane| (lane, from.slice(lane * bytes, bytes), to.slice(lane * bytes, bytes)))
     }
 
-    /// Says whether there were any more.
     #[inline(always)]
-    fn advance(&mut self) -> bool {
-        self.len = 0;
-        while self.len < LANES && self.next.row < self.size.rows {
-            self.groups[self.len] = self.next;
-            self.len += 1;
-            self.next.number += 1;
-            if self.next.number == self.size.width {
-                self.next = Group { row: self.next.row + 1, number: 0 };
+    fn scale_in<const W: bool>(&self, scales: &Tile<'_, W>, lane: usize) -> usize {
+        scales.offset + self.first_scale + lane * self.step
+    }
+}
+
+/// Goes through a tile's groups, and across its rows where values and scales run on evenly.
+#[inline(always)]
+fn for_each_batch(
+    (from, to, mut size): (Input<'_>, Output<'_>, Size),
+    (scales, group): (Input<'_>, usize),
+    visit: impl Fn(&Batch<'_>),
+) {
+    let step = if group == size.width { scales.pitch } else { scales.step };
+    if size.width / group * step == scales.pitch {
+        size = size.joined_in(&from, &to);
+    }
+    for row in 0..size.rows {
+        let (from, to) = (from.row(row, 4 * size.width), to.row(row, 4 * size.width));
+        let (mut at, mut first_scale) = (0, row * scales.pitch);
+        while at < from.len() {
+            let (from, to) = (from.rest(at), to.rest(at));
+            // The loops within a short group cost more than its work, unless their length is known.
+            match group {
+                16 => visit(&Batch { from, to, bytes: 4 * 16, first_scale, step }),
+                32 => visit(&Batch { from, to, bytes: 4 * 32, first_scale, step }),
+                _ => visit(&Batch { from, to, bytes: 4 * group, first_scale, step }),
             }
+            (at, first_scale) = (at + LANES * 4 * group, first_scale + LANES * step);
         }
-        self.len > 0
-    }
-
-    #[inline(always)]
-    fn groups(&self) -> &[Group] {
-        &self.groups[..self.len]
-    }
-
-    #[inline(always)]
-    fn values<'a, const W: bool>(&self, group: &Group, tile: &Tile<'a, W>) -> Span<'a, W> {
-        tile.moved((group.number * self.bytes) as u64).row(group.row, self.bytes)
     }
 }
 
@@ -192,18 +174,21 @@ impl Batch {
 #[inline(always)]
 pub(super) fn scale<S: Isa>(
     isa: S,
-    (from, to, size): (Input<'_>, Output<'_>, Size),
+    tiles @ (.., size): (Input<'_>, Output<'_>, Size),
     Scaling { scales, constant, .. }: Scaling<'_, false>,
 ) {
-    let (tile, group) = scales.groups(size.width);
-    for row in 0..size.rows {
-        let (from, to) = (from.row(row, 4 * size.width), to.row(row, 4 * size.width));
-        for (number, (from, to)) in from.chunks(4 * group).zip(to.chunks(4 * group)).enumerate() {
-            let bits = Group { row, number }.bits_in(&tile);
-            let scale = decode(tile.dtype, i32x8::splat(isa, bits)) * constant;
-            map!(isa, from, to, |x| x * scale);
-        }
-    }
+    let groups @ (given, _) = scales.groups(size.width);
+    for_each_batch(
+        tiles,
+        groups,
+        #[inline(always)]
+        |batch| {
+            let scales = load(isa, &given, batch) * constant;
+            for (lane, from, to) in batch.groups() {
+                map!(isa, from, to, |x| x * scales[lane]);
+            }
+        },
+    );
 }
 
 /// From values to what is left to round to codes. It writes dynamic scales on the way.
@@ -220,36 +205,39 @@ pub(super) fn unscale<S: Isa>(
         }
         from = to.input();
     }
-    let (given, group) = scales.groups(size.width);
-    let mut batch = Batch::before_first(size, group);
-    while batch.advance() {
-        let own = match &scales {
-            Scales::Dynamic { tile, range, .. } => {
-                store(tile, &batch, fit(peaks(isa, &batch, &from), *range, &quantiser))
+    let groups @ (given, _) = scales.groups(size.width);
+    for_each_batch(
+        (from, to, size),
+        groups,
+        #[inline(always)]
+        |batch| {
+            let own = match &scales {
+                Scales::Dynamic { tile, range, .. } => {
+                    store(tile, batch, fit(peaks(isa, batch), *range, &quantiser))
+                }
+                _ => load(isa, &given, batch),
+            };
+            let (scales, zero) = (own * constant, f32x8::splat(isa, 0.0));
+            let vanishes = scales.abs().simd_lt(f32::MIN_POSITIVE);
+            let reciprocals = vanishes.select(zero, f32x8::splat(isa, 1.0) / scales);
+            for (lane, from, to) in batch.groups() {
+                let (scale, reciprocal) = (scales[lane], reciprocals[lane]);
+                if quantiser.divides && reciprocal != 0.0 {
+                    map!(isa, from, to, |x| x / scale);
+                } else {
+                    map!(isa, from, to, |x| x * reciprocal);
+                }
             }
-            _ => load(isa, &given, &batch),
-        };
-        let (scales, zero) = (own * constant, f32x8::splat(isa, 0.0));
-        let vanishes = scales.abs().simd_lt(f32::MIN_POSITIVE);
-        let reciprocals = vanishes.select(zero, f32x8::splat(isa, 1.0) / scales);
-        for (lane, group) in batch.groups().iter().enumerate() {
-            let (from, to) = (batch.values(group, &from), batch.values(group, &to));
-            let (scale, reciprocal) = (scales[lane], reciprocals[lane]);
-            if quantiser.divides && reciprocal != 0.0 {
-                map!(isa, from, to, |x| x / scale);
-            } else {
-                map!(isa, from, to, |x| x * reciprocal);
-            }
-        }
-    }
+        },
+    );
 }
 
 /// Each group's largest magnitude.
 #[inline(always)]
-fn peaks<S: Isa>(isa: S, batch: &Batch, values: &Input<'_>) -> f32x8<S> {
+fn peaks<S: Isa>(isa: S, batch: &Batch<'_>) -> f32x8<S> {
     let mut peaks = [f32x8::splat(isa, 0.0); LANES];
-    for (peak, group) in peaks.iter_mut().zip(batch.groups()) {
-        let (values, mut greatest) = (batch.values(group, values), *peak);
+    for (lane, values, _) in batch.groups() {
+        let mut greatest = f32x8::splat(isa, 0.0);
         for line in values.chunks(LINE) {
             line.read_ahead(isa, 0);
             greatest = greatest.max(magnitudes(isa, line));
@@ -257,7 +245,7 @@ fn peaks<S: Isa>(isa: S, batch: &Batch, values: &Input<'_>) -> f32x8<S> {
         if !values.len().is_multiple_of(LINE) {
             greatest = greatest.max(magnitudes(isa, values.rest(values.len() / LINE * LINE)));
         }
-        *peak = greatest;
+        peaks[lane] = greatest;
     }
     greatest_lanes(peaks)
 }
@@ -277,22 +265,25 @@ fn fit<S: Isa>(peaks: f32x8<S>, range: f32, quantiser: &Quantiser) -> f32x8<S> {
 }
 
 #[inline(always)]
-fn load<S: Isa>(isa: S, tile: &Input<'_>, batch: &Batch) -> f32x8<S> {
+fn load<S: Isa>(isa: S, tile: &Input<'_>, batch: &Batch<'_>) -> f32x8<S> {
     let mut bits = [0; LANES];
-    for (bits, group) in bits.iter_mut().zip(batch.groups()) {
-        *bits = group.bits_in(tile);
+    for (lane, ..) in batch.groups() {
+        bits[lane] = match tile.dtype {
+            DType::F32 => tile.memory.word::<4>(batch.scale_in(tile, lane)) as i32,
+            _ => (tile.memory.word::<1>(batch.scale_in(tile, lane)) as i8).into(),
+        };
     }
     decode(tile.dtype, bits.simd_into(isa))
 }
 
 /// Gives the scales as they are stored. Reading them back could meet those of a repeated slot.
 #[inline(always)]
-fn store<S: Isa>(tile: &Output<'_>, batch: &Batch, scales: f32x8<S>) -> f32x8<S> {
+fn store<S: Isa>(tile: &Output<'_>, batch: &Batch<'_>, scales: f32x8<S>) -> f32x8<S> {
     let bits = encode(tile.dtype, scales);
-    for (group, &bits) in batch.groups().iter().zip(&*bits) {
+    for (lane, ..) in batch.groups() {
         match tile.dtype {
-            DType::F32 => tile.memory.set_word::<4>(group.scale_in(tile), bits as u64),
-            _ => tile.memory.set_word::<1>(group.scale_in(tile), bits as u64),
+            DType::F32 => tile.memory.set_word::<4>(batch.scale_in(tile, lane), bits[lane] as u64),
+            _ => tile.memory.set_word::<1>(batch.scale_in(tile, lane), bits[lane] as u64),
         }
     }
     decode(tile.dtype, bits)

@@ -17,6 +17,9 @@ use fearless_simd::{f32x8, i32x8, u8x16, u8x32};
 use super::{Isa, LINE, VECTOR, word};
 use crate::backend::host::HostBytes;
 
+/// How far a pass through memory fetches ahead.
+const READ_AHEAD: usize = 32 * LINE;
+
 /// `len` bytes that stay readable for `'a`, and writable too if it says so.
 #[derive(Clone, Copy)]
 pub(crate) struct Span<'a, const WRITABLE: bool> {
@@ -172,7 +175,7 @@ impl<'a, const WRITABLE: bool> Span<'a, WRITABLE> {
     /// Asks for the line that a pass through memory reaches a while after `at`, wherever that is.
     #[inline(always)]
     pub(super) fn read_ahead<S: Isa>(self, isa: S, at: usize) {
-        isa.prefetch(self.start.wrapping_add(at + 32 * LINE));
+        isa.prefetch(self.address().wrapping_add(at + READ_AHEAD));
     }
 
     /// These fewer than `N` bytes, and then zeros.
@@ -189,6 +192,11 @@ impl Sink<'_> {
     #[inline(always)]
     pub(super) fn streaming(self) -> Self {
         Self { streams: (self.address() | self.len).is_multiple_of(LINE), ..self }
+    }
+
+    #[inline(always)]
+    pub(super) fn streams(self) -> bool {
+        self.streams
     }
 
     #[inline(always)]
@@ -244,32 +252,47 @@ impl Sink<'_> {
     /// Copies `from`, which is as long and shares no byte with this.
     #[inline(always)]
     pub(super) fn copy<S: Isa>(self, isa: S, from: Source<'_>) {
-        const STRETCH: usize = 4 * VECTOR;
-        let Some(last) = from.len.checked_sub(VECTOR) else {
-            // The usual run of a key page.
-            if from.len == 16 {
-                return self.store_half(0, from.load_half(isa, 0));
+        let later = [from.address(), self.address()].map(|own| own.wrapping_add(READ_AHEAD));
+        self.copy_fetching(isa, from, later);
+    }
+
+    /// Meanwhile asks for as many bytes at the addresses of a `later` source and sink.
+    #[inline(always)]
+    pub(super) fn copy_fetching<S: Isa>(self, isa: S, from: Source<'_>, later: [usize; 2]) {
+        let (len, to) = (from.len, self.slice(0, from.len));
+        let fetch = |at: usize| {
+            isa.prefetch(later[0].wrapping_add(at));
+            if !to.streams {
+                isa.prefetch(later[1].wrapping_add(at));
             }
-            return self.copy_short(from);
         };
-        let mut at = 0;
-        while from.holds(at, STRETCH) {
-            let (from, to) = (from.slice(at, STRETCH), self.slice(at, STRETCH));
-            from.read_ahead(isa, 0);
-            from.read_ahead(isa, LINE);
-            for (vector, &bytes) in from.load_four(isa).iter().enumerate() {
-                to.store(vector * VECTOR, bytes);
-            }
-            at += STRETCH;
+        for (n, (from, to)) in from.chunks(LINE).zip(to.chunks(LINE)).enumerate() {
+            fetch(n * LINE);
+            let (low, high) = (from.load(isa, 0), from.load(isa, VECTOR));
+            to.store(0, low);
+            to.store(VECTOR, high);
         }
+        fetch(len.wrapping_sub(1));
+        let done = len / LINE * LINE;
+        if done == len {
+            return;
+        }
+        fetch(done);
         // The last vector overlaps the one before it, which is quicker than a masked one.
-        while at < from.len {
-            self.store(at.min(last), from.load(isa, at.min(last)));
-            at += VECTOR;
+        let to = to.cached();
+        if let Some(last) = len.checked_sub(VECTOR) {
+            to.store(done.min(last), from.load(isa, done.min(last)));
+            to.store(last, from.load(isa, last));
+        } else if let Some(last) = len.checked_sub(16) {
+            to.store_half(0, from.load_half(isa, 0));
+            to.store_half(last, from.load_half(isa, last));
+        } else {
+            to.copy_short(from);
         }
     }
 
     /// Copies as many bytes as the shorter of the two has.
+    #[inline(always)]
     fn copy_short(self, from: Source<'_>) {
         let (len, mut at) = (self.len.min(from.len), 0);
         while at + 4 <= len {

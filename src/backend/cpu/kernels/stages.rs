@@ -282,35 +282,80 @@ pub(super) fn balance_query<S: Isa>(isa: S, query: &mut [Vector], numbers: Sourc
     sum(products)
 }
 
-/// Butterflies between lanes come first, on the way to `to`, and then those between its vectors.
+/// Butterflies between lanes come first, and then those between vectors: in registers on the way to
+/// `to`, and there for the distances that are left.
 #[inline(always)]
 pub(super) fn hadamard<S: Isa>(isa: S, from: Source<'_>, to: Sink<'_>, n: usize) {
-    let gain = 1.0 / (n as f32).sqrt();
-    for at in (0..from.len()).step_by(VECTOR) {
-        let mut x = butterfly::<S, 1>(from.load_f32(isa, at) * gain);
-        if n > 2 {
-            x = butterfly::<S, 2>(x);
+    const MOST_VECTORS: usize = 16;
+    let (gain, to) = (1.0 / (n as f32).sqrt(), to.cached());
+    match n / LANES {
+        0 | 1 => {
+            for at in (0..from.len()).step_by(VECTOR) {
+                to.store_f32(at, between_lanes(from.load_f32(isa, at) * gain, n));
+            }
         }
-        if n > 4 {
-            x = butterfly::<S, 4>(x);
-        }
-        to.store_f32(at, x);
+        2 => in_registers::<S, 2>(isa, from, to, gain),
+        4 => in_registers::<S, 4>(isa, from, to, gain),
+        8 => in_registers::<S, 8>(isa, from, to, gain),
+        _ => in_registers::<S, MOST_VECTORS>(isa, from, to, gain),
     }
-    let mut distance = VECTOR;
+    let mut distance = MOST_VECTORS * VECTOR;
     while distance < 4 * n {
-        for pair in 0..to.len() / (2 * VECTOR) {
-            // Inserting a clear bit of `distance` gives the offset of the pair's first vector.
-            let at = pair * VECTOR + ((pair * VECTOR) & !(distance - 1));
-            let (low, high) = (to.slice(at, VECTOR), to.slice(at + distance, VECTOR));
-            let (a, b) = (low.load_f32(isa, 0), high.load_f32(isa, 0));
-            low.store_f32(0, a + b);
-            high.store_f32(0, a - b);
+        for halves in to.chunks(2 * distance) {
+            for (low, high) in halves.chunks(LINE).zip(halves.rest(distance).chunks(LINE)) {
+                for at in [0, VECTOR] {
+                    let (a, b) = (low.load_f32(isa, at), high.load_f32(isa, at));
+                    low.store_f32(at, a + b);
+                    high.store_f32(at, a - b);
+                }
+            }
         }
         distance *= 2;
     }
 }
 
+/// Transforms each run of so many vectors.
+#[inline(always)]
+fn in_registers<S: Isa, const VECTORS: usize>(isa: S, from: Source<'_>, to: Sink<'_>, gain: f32) {
+    for (from, to) in from.chunks(VECTORS * VECTOR).zip(to.chunks(VECTORS * VECTOR)) {
+        let mut run = [f32x8::splat(isa, 0.0); VECTORS];
+        for (vector, x) in run.iter_mut().enumerate() {
+            *x = between_lanes(from.load_f32(isa, vector * VECTOR) * gain, LANES);
+        }
+        between_vectors::<S, VECTORS, 1>(&mut run);
+        between_vectors::<S, VECTORS, 2>(&mut run);
+        between_vectors::<S, VECTORS, 4>(&mut run);
+        between_vectors::<S, VECTORS, 8>(&mut run);
+        for (vector, &x) in run.iter().enumerate() {
+            to.store_f32(vector * VECTOR, x);
+        }
+    }
+}
+
+#[inline(always)]
+fn between_vectors<S: Isa, const VECTORS: usize, const BIT: usize>(run: &mut [f32x8<S>; VECTORS]) {
+    for low in 0..VECTORS.saturating_sub(BIT) {
+        if low & BIT == 0 {
+            (run[low], run[low + BIT]) = (run[low] + run[low + BIT], run[low] - run[low + BIT]);
+        }
+    }
+}
+
+#[inline(always)]
+fn between_lanes<S: Isa>(mut x: f32x8<S>, n: usize) -> f32x8<S> {
+    x = butterfly::<S, 1>(x);
+    if n > 2 {
+        x = butterfly::<S, 2>(x);
+    }
+    if n > 4 {
+        x = butterfly::<S, 4>(x);
+    }
+    x
+}
+
+/// A product with ±1 is exact, so it doesn't matter whether the sum is fused with it.
 #[inline(always)]
 fn butterfly<S: Isa, const BIT: usize>(x: f32x8<S>) -> f32x8<S> {
-    exchange::<S, BIT>(x) + has_bit(x.simd, BIT).select(-x, x)
+    let one = f32x8::splat(x.simd, 1.0);
+    x.mul_add(has_bit(x.simd, BIT).select(-one, one), exchange::<S, BIT>(x))
 }

@@ -127,9 +127,9 @@ impl Isa for Avx2 {
     }
 
     #[inline(always)]
-    fn prefetch(self, at: *const u8) {
+    fn prefetch(self, address: usize) {
         // SAFETY: every x86-64 has it, and it never faults.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(at.cast()) }
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::without_provenance(address)) }
     }
 
     #[inline(always)]

@@ -100,7 +100,7 @@ pub(super) trait Isa: Simd {
 
     /// Takes any address.
     #[inline(always)]
-    fn prefetch(self, _: *const u8) {}
+    fn prefetch(self, _address: usize) {}
 
     /// To the nearest, with ties to even, for magnitudes below 2²². Adding 1.5 × 2²³ rounds into the
     /// lowest bits.
