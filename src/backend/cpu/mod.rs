@@ -17,6 +17,7 @@
 //! | [`threads`] | which thread takes which part of a job |
 //! | [`copy`], [`piece`], [`heads`], [`attention`] | which tiles a part consists of |
 //! | [`side`], [`runs`], [`remedies`] | where a token's heads, their scales and their copies lie |
+//! | [`packing`], [`listed`] | how scattered tokens become one tile |
 //! | [`convert`] | which kernels take a tile from one encoding to another |
 //! | [`kernels`] | the arithmetic, written once for all instruction sets |
 
@@ -26,6 +27,7 @@ mod copy;
 mod heads;
 mod kernels;
 mod listed;
+mod packing;
 mod piece;
 mod remedies;
 mod runs;

@@ -32,6 +32,11 @@ impl<'a, const WRITABLE: bool> Runs<'a, WRITABLE> {
         Self { tile, skipped: column & (self.run - 1), ..*self }
     }
 
+    #[inline]
+    pub fn is_dense(&self) -> bool {
+        self.run == 1 && self.tile.is_dense()
+    }
+
     /// Visits its bytes as tiles with a run, or a part of one, in each row, and with them the same
     /// bytes of `dense`.
     fn pair_with<const W: bool>(

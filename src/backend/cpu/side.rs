@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::Context;
 use super::kernels::{Kernels, Scales, Scaling, Sink};
+use super::packing::{Plane, is_head_major};
 use super::runs::{Runs, clear, convert_columns};
 use super::tile::{Input, Output, Size, Tile, row_offset};
 use crate::op::{Addressing, Memory, Operand, Rows, Scale};
@@ -39,6 +40,22 @@ struct Route {
     rows: Option<Rows>,
     /// Where an index picks a page, the tokens in one.
     page_size: Option<u64>,
+    /// From a token to its neighbour, where their indices count up within a page.
+    neighbour_stride: u64,
+}
+
+/// Some heads of several tokens.
+pub(super) struct Bundle<'a> {
+    /// Each token's, in the codes and in the scales.
+    pub offsets: [&'a [u64]; 2],
+    pub heads: Range<usize>,
+    pub width: usize,
+}
+
+/// A bundle as one tile, with a row for each head of each token.
+pub(super) struct Tiled<'a, const WRITABLE: bool> {
+    codes: Tile<'a, WRITABLE>,
+    scaling: Option<Scaling<'a, WRITABLE>>,
 }
 
 /// Some heads of one token.
@@ -58,6 +75,7 @@ impl Route {
             token_stride,
             rows: side.is_indexed().then(|| side.rows()),
             page_size: is_by_page.then_some(side.shape[1]),
+            neighbour_stride: side.strides[usize::from(side.shape[1] > 1)],
         }
     }
 
@@ -72,40 +90,41 @@ impl Route {
         Some(row + token.batch * self.batch_stride + number * self.token_stride)
     }
 
-    /// The most tokens from this one on that are evenly spaced, if their indices count up.
-    fn room(&self, token: &Place) -> u64 {
-        match (&self.rows, token.index, self.page_size) {
-            (None, ..) => u64::MAX,
-            (_, _, Some(size)) => size - token.number % size,
-            (Some(rows), Some(index), _) if index < rows.count => match rows.page_gap {
-                0 => rows.count - index,
-                _ => rows.page_size - index % rows.page_size,
-            },
-            _ => 1,
+    #[inline]
+    fn plane<'b, const W: bool>(
+        &self,
+        first: Runs<'b, W>,
+        width: usize,
+        heads: &Range<usize>,
+        offsets: &'b [u64],
+    ) -> Plane<'b, W> {
+        let size = Size { rows: heads.len(), width };
+        Plane {
+            heads: first.at(heads.start, 0),
+            size,
+            offsets,
+            token_stride: self.neighbour_stride,
         }
     }
-}
 
-/// Gives the operand a stride from head to head that leads on to the next token's, if it can have one.
-/// Neighbouring tokens are then just more rows of a tile.
-pub(super) fn with_tokens_as_rows(mut side: Operand) -> Option<Operand> {
-    let heads = side.shape[2];
-    let continues = |[_, token, head, _]: &mut [u64; 4]| {
-        if heads == 1 {
-            *head = *token;
-        }
-        head.checked_mul(heads) == Some(*token)
-    };
-    // Static scales go by the number of the head.
-    let scales_do =
-        side.scales.as_mut().is_none_or(|own| own.group != 0 && continues(&mut own.strides));
-    (scales_do && continues(&mut side.strides)).then_some(side)
+    /// The plane of a bundle's scales, of which each `group` has one.
+    fn scales<'b, const W: bool>(
+        &self,
+        (first, group): (Tile<'b, W>, usize),
+        bundle: &Bundle<'b>,
+    ) -> Plane<'b, W> {
+        self.plane(first.into(), bundle.width / group, &bundle.heads, bundle.offsets[1])
+    }
 }
 
 impl<'a, const WRITABLE: bool> Side<'a, WRITABLE> {
     #[inline]
     pub fn new(context: Context<'a>, memory: &Memory<'a, '_>, side: &Operand) -> Self {
-        let codes = Runs { run: side.run as usize, ..context.heads(memory, side).into() };
+        let mut codes = Runs { run: side.run as usize, ..context.heads(memory, side).into() };
+        // The runs of pages of one slot follow each other.
+        if codes.run > 1 && codes.tile.step == codes.tile.bytes(codes.run) {
+            codes = Tile { step: codes.tile.bytes(1), ..codes.tile }.into();
+        }
         let is_scaled = side.scales.is_some() || WRITABLE && side.quantiser != Quantiser::new();
         let scaling = is_scaled.then(|| Self::scaling(context, memory, side));
         Self { codes, route: Route::of(side), scaling }
@@ -138,18 +157,56 @@ impl<'a, const WRITABLE: bool> Side<'a, WRITABLE> {
         self.codes.run == 1 && self.codes.tile.is_dense_f32()
     }
 
-    /// The most tokens from this one on whose heads can be one tile.
-    pub fn room(&self, token: &Place) -> u64 {
-        let scales = self.scaling.as_ref().map_or(u64::MAX, |(_, route)| route.room(token));
-        self.route.room(token).min(scales)
+    pub fn is_head_major(&self) -> bool {
+        is_head_major(&self.codes, self.route.neighbour_stride)
     }
 
-    /// The token's heads, unless its index is padding or past the end.
-    #[inline]
-    pub fn locate(&self, context: &Context<'_>, token: &Place) -> Option<View<'_, WRITABLE>> {
-        Some(self.view(self.offsets(context, token)?))
+    /// Those of a head's codes and its scales.
+    pub fn head_bytes(&self, width: usize) -> usize {
+        let scales = self.scaling.as_ref().map(|(own, _)| own.scales.groups(width));
+        self.codes.tile.bytes(width) + scales.map_or(0, |(tile, group)| tile.bytes(width / group))
     }
 
+    /// Whether the bundle is one tile as it lies.
+    pub fn lies_as_rows(&self, bundle: &Bundle<'_>) -> bool {
+        let scales_do = |(own, route): &(Scaling<'_, WRITABLE>, Route)| {
+            route.scales(own.scales.groups(bundle.width), bundle).as_rows().is_some()
+        };
+        self.codes_of(bundle).as_rows().is_some() && self.scaling.as_ref().is_none_or(scales_do)
+    }
+
+    fn codes_of<'b>(&'b self, bundle: &Bundle<'b>) -> Plane<'b, WRITABLE> {
+        self.route.plane(self.codes, bundle.width, &bundle.heads, bundle.offsets[0])
+    }
+
+    /// Makes one tile of a bundle's codes, and one of its scales. `tile` does so with what the side
+    /// reads or writes.
+    fn tiled<'b>(
+        &'b self,
+        kernels: &'b dyn Kernels,
+        (bundle, room): (&Bundle<'b>, Sink<'b>),
+        tile: impl Fn(&Plane<'b, WRITABLE>, Sink<'b>) -> Tile<'b, WRITABLE>,
+    ) -> Tiled<'b, WRITABLE> {
+        let codes = self.codes_of(bundle);
+        let scaling = self.scaling.as_ref().map(|(own, route)| {
+            let room = codes.behind(room);
+            let scales = match own.scales {
+                Scales::None => Scales::None,
+                Scales::Static(all) => Scales::Static(
+                    route.scales((all, bundle.width), bundle).gathered(kernels, room),
+                ),
+                Scales::Dynamic { tile: all, group, range } => Scales::Dynamic {
+                    tile: tile(&route.scales((all, group), bundle), room),
+                    group,
+                    range,
+                },
+            };
+            Scaling { scales, ..*own }
+        });
+        Tiled { codes: tile(&codes, room), scaling }
+    }
+
+    /// `None` if the token's index is padding or past the end.
     #[inline]
     pub fn offsets(&self, context: &Context<'_>, token: &Place) -> Option<Offsets> {
         let scales = match &self.scaling {
@@ -169,6 +226,46 @@ impl<'a, const WRITABLE: bool> Side<'a, WRITABLE> {
     pub fn replace_pitches(&mut self, [codes, scales]: Offsets) -> Offsets {
         let scales = self.scaling.as_mut().map_or(0, |(all, _)| all.scales.replace_pitch(scales));
         [replace(&mut self.codes.tile.pitch, codes as usize) as u64, scales]
+    }
+}
+
+impl Side<'_, false> {
+    /// The bundle as one tile, which is packed into `room` if it has to be.
+    pub fn gathered<'b>(
+        &'b self,
+        kernels: &'b dyn Kernels,
+        bundle: &Bundle<'b>,
+        room: Sink<'b>,
+    ) -> Tiled<'b, false> {
+        self.tiled(kernels, (bundle, room), |plane, room| plane.gathered(kernels, room))
+    }
+}
+
+impl Side<'_, true> {
+    /// The tile to write the bundle to, which may be in `room` until it is scattered.
+    pub fn target<'b>(
+        &'b self,
+        kernels: &'b dyn Kernels,
+        bundle: &Bundle<'b>,
+        room: Sink<'b>,
+    ) -> Tiled<'b, true> {
+        self.tiled(kernels, (bundle, room), Plane::target)
+    }
+
+    pub fn scatter(&self, kernels: &dyn Kernels, bundle: &Bundle<'_>, room: Sink<'_>) {
+        let codes = self.codes_of(bundle);
+        codes.scatter(kernels, room);
+        if let Some((Scaling { scales: Scales::Dynamic { tile, group, .. }, .. }, route)) =
+            &self.scaling
+        {
+            route.scales((*tile, *group), bundle).scatter(kernels, codes.behind(room));
+        }
+    }
+}
+
+impl<const WRITABLE: bool> Tiled<'_, WRITABLE> {
+    pub fn view(&self) -> View<'_, WRITABLE> {
+        View { codes: self.codes.into(), scaling: self.scaling.as_ref().map(|own| (own, 0)) }
     }
 }
 

@@ -1,31 +1,28 @@
-//! One token's heads on their way from a source, through the stages, to the outputs.
+//! A tile of heads on its way from a source, through the stages, to the outputs.
 
 use std::ops::Range;
 
+use super::bundles::Capacity;
 use super::remedied::Remedied;
-use super::{Room, Token};
+use super::{Batch, Room};
 use crate::DType;
 use crate::backend::cpu::Context;
 use crate::backend::cpu::convert::{as_f32, convert};
-use crate::backend::cpu::kernels::{Kernels, Norm, Region, Scaling, Sink, Source};
+use crate::backend::cpu::kernels::{Kernels, Norm, Scaling, Sink, Source};
 use crate::backend::cpu::runs::{Runs, convert_columns};
-use crate::backend::cpu::side::{Place, Side, View, with_tokens_as_rows};
+use crate::backend::cpu::side::{Side, View};
 use crate::backend::cpu::tile::{Input, Output, Size, TILE, Tile};
 use crate::op::{self, Memory, NormStyle, Operand, PositionScale};
 use crate::rope::Pairing;
 
-/// The processor's own prefetcher follows a run of bytes from there on.
-const MOST_FETCHED: usize = 256;
-
 pub(super) struct Lane<'a> {
-    src: Side<'a, false>,
-    outputs: [Option<Side<'a, true>>; 2],
+    pub src: Side<'a, false>,
+    pub outputs: [Option<Side<'a, true>>; 2],
     /// For each output, whether the elements in no pair reach it as the bits they were.
     keeps_bits: [bool; 2],
-    /// Whether each side has the next token's heads right after this one's.
-    joins_tokens: bool,
-    heads: u64,
-    width: usize,
+    /// Of one token.
+    pub size: Size,
+    pub capacity: Capacity,
     way: Way,
     src_hadamard: Option<u32>,
     norm: Option<(f32, NormStyle)>,
@@ -34,7 +31,40 @@ pub(super) struct Lane<'a> {
     pairing: Option<Pairing>,
     position_scale: Option<PositionScale>,
     hadamard: Option<u32>,
-    remedied: Option<Remedied<'a>>,
+    pub remedied: Option<Remedied<'a>>,
+}
+
+/// The same `heads` of each token of a batch, as rows. Only a single token can lack a side, or have
+/// an exact copy to come from or to go to.
+pub(super) struct Tiles<'a> {
+    pub src: Option<View<'a, false>>,
+    pub outputs: [Option<View<'a, true>>; 2],
+    pub copies: (Option<Input<'a>>, Option<Output<'a>>),
+    pub heads: Range<usize>,
+}
+
+/// Some of the rows of [`Tiles`].
+#[derive(Clone, Copy)]
+struct Piece<'a> {
+    batch: &'a Batch<'a>,
+    heads: &'a Range<usize>,
+    first_row: usize,
+    size: Size,
+}
+
+impl Piece<'_> {
+    /// Visits each token that it has heads of: with its number, the first such head, that head's row
+    /// in the piece, and their size.
+    #[inline]
+    fn for_each_token(&self, mut visit: impl FnMut(usize, usize, usize, Size)) {
+        let (heads, mut row) = (self.heads.len(), 0);
+        let (mut token, mut head) = (self.first_row / heads, self.first_row % heads);
+        while row < self.size.rows {
+            let rows = (heads - head).min(self.size.rows - row);
+            visit(token, self.heads.start + head, row, Size { rows, ..self.size });
+            (token, head, row) = (token + 1, 0, row + rows);
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -54,23 +84,19 @@ impl<'a> Lane<'a> {
         lane: &op::Lane,
         pairing: Option<Pairing>,
     ) -> Self {
-        let joins_tokens = !lane.has_remedies()
-            && lane.outputs().chain([&lane.src]).all(|&side| with_tokens_as_rows(side).is_some());
-        let as_rows = |side: &Operand| with_tokens_as_rows(*side).unwrap_or(*side);
         let output = |side: &Operand| {
             // In place, the lines are in the cache already.
             let streams = context.streams && side.address != lane.src.address;
-            Side::new(Context { streams, ..context }, memory, &as_rows(side))
+            Side::new(Context { streams, ..context }, memory, side)
         };
         let sides = [lane.out.as_ref(), lane.cache.as_ref()];
         let [.., heads, width] = lane.src.shape;
         let mut this = Self {
-            src: Side::new(context, memory, &as_rows(&lane.src)),
+            src: Side::new(context, memory, &lane.src),
             outputs: [sides[0].map(output), sides[1].map(output)],
             keeps_bits: sides.map(|side| side.is_some_and(|side| lane.keeps_bits(side))),
-            joins_tokens,
-            heads,
-            width: width as usize,
+            size: Size { rows: heads as usize, width: width as usize },
+            capacity: Capacity::NONE,
             way: Way::Converted,
             src_hadamard: lane.src_hadamard,
             norm: lane.norm.map(|eps| (eps, lane.style)),
@@ -96,9 +122,9 @@ impl<'a> Lane<'a> {
         match (only_rotates && !lane.has_remedies(), lane.rotates) {
             (true, false) if !is_scaled => Way::Converted,
             (true, true) if is_dense_f32 => Way::Rotated,
-            _ if lane.needs_whole_heads() => Way::Staged(Size::filling(self.width)),
+            _ if lane.needs_whole_heads() => Way::Staged(Size::filling(self.size.width)),
             // Every run of a Hadamard transform lies within one `TILE`.
-            _ => Way::Staged(Size::filling(self.width.min(TILE))),
+            _ => Way::Staged(Size::filling(self.size.width.min(TILE))),
         }
     }
 
@@ -106,70 +132,54 @@ impl<'a> Lane<'a> {
         self.bias.is_some() || self.outputs.iter().flatten().any(Side::is_scaled)
     }
 
-    /// The most tokens from this one on that it can take as one, if their indices count up.
-    pub fn room(&self, token: &Place) -> u64 {
-        let outputs = self.outputs.iter().flatten().map(|out| out.room(token));
-        if self.joins_tokens { outputs.fold(self.src.room(token), u64::min) } else { 1 }
+    pub fn rotates(&self) -> bool {
+        self.pairing.is_some()
     }
 
-    /// Where the token's first head is read from.
-    pub fn first_head(&self, context: &Context<'_>, token: &Place) -> Option<Region> {
-        let (address, bytes) = self.src.locate(context, token)?.extents(self.width)[0]?;
-        Some(Region { address, bytes: bytes.min(MOST_FETCHED), pitch: 0, rows: 1 })
-    }
-
-    /// Takes one of the `parts` of the token's heads.
-    pub fn run(
+    pub fn process(
         &self,
-        context: &Context<'_>,
-        token: &Token<'_>,
+        kernels: &dyn Kernels,
+        batch: &Batch<'_>,
         room: &Room<'_>,
-        (part, parts): (u64, u64),
+        tiles: &Tiles<'_>,
     ) {
-        let kernels = context.kernels;
-        let src = self.src.locate(context, &token.place);
-        let locate = |n: usize| self.outputs[n].as_ref()?.locate(context, &token.place);
-        let outputs = [locate(0), locate(1)];
-        let heads = self.heads * token.count;
-        let share = heads.div_ceil(parts);
-        let first = (part * share) as usize;
-        let rows = share.min(heads.saturating_sub(part * share)) as usize;
-        let (from_copy, to_copy) =
-            self.remedied.as_ref().map_or((None, None), |own| own.copies(token));
-        if token.is_still || rows == 0 || outputs.iter().all(Option::is_none) && to_copy.is_none() {
+        let Tiles { src, outputs, copies: (from_copy, to_copy), heads } = tiles;
+        if heads.is_empty() || outputs.iter().all(Option::is_none) && to_copy.is_none() {
             return;
         }
-        let (size, targets) = (Size { rows, width: self.width }, outputs.iter().flatten());
-        let Some(src) = &src else {
-            return targets.for_each(|out| out.at(first, 0).clear(kernels, size));
-        };
-        let sides = targets.map(|out| (src.codes.at(first, 0), out.codes.at(first, 0)));
+        let size = Size { rows: batch.tokens.len() * heads.len(), ..self.size };
+        let (whole, targets) =
+            (Piece { batch, heads, first_row: 0, size }, outputs.iter().flatten());
+        let Some(src) = src else { return targets.for_each(|out| out.clear(kernels, size)) };
         match self.way {
-            Way::Converted => sides
-                .for_each(|(from, to)| convert_columns(kernels, &from, &to, rows, 0..size.width)),
-            Way::Rotated => {
-                sides.for_each(|(from, to)| self.rotate(kernels, token, &from.tile, &to.tile, size))
-            }
+            Way::Converted => targets.for_each(|out| {
+                convert_columns(kernels, &src.codes, &out.codes, size.rows, 0..size.width);
+            }),
+            Way::Rotated => targets
+                .for_each(|out| self.rotate(kernels, &src.codes.tile, &out.codes.tile, &whole)),
             Way::Staged(most) => {
                 let weight =
                     self.weight.map(|weight| self.per_element(kernels, &weight, room.weight));
-                for (row, column, piece) in size.pieces(most) {
-                    let (head, copy) = (first + row, from_copy.map(View::plain));
-                    let src = copy.as_ref().unwrap_or(src).at(head, column);
-                    let values = self.stages(kernels, token, room, weight, (&src, head, piece));
-                    if let Some(copy) = &to_copy {
-                        convert(kernels, &values, &copy.at(head, 0), piece);
+                let copy = from_copy.map(|copy| View::plain(copy.at(heads.start, 0)));
+                for (row, column, size) in size.pieces(most) {
+                    let (src, piece) = (
+                        copy.as_ref().unwrap_or(src).at(row, column),
+                        Piece { first_row: row, size, ..whole },
+                    );
+                    let values = self.stages(kernels, room, weight, &src, &piece);
+                    if let Some(copy) = to_copy {
+                        convert(kernels, &values, &copy.at(heads.start + row, 0), size);
                     }
                     for (out, &keeps_bits) in outputs.iter().zip(&self.keeps_bits) {
-                        let Some(out) = out.as_ref().map(|out| out.at(first + row, column)) else {
+                        let Some(out) = out.as_ref().map(|out| out.at(row, column)) else {
                             continue;
                         };
-                        let mut encoded = 0..piece.width;
+                        let mut encoded = 0..size.width;
                         if keeps_bits {
                             encoded = self.rotated();
-                            self.pass_on_unrotated(kernels, &src.codes, &out.codes, piece);
+                            self.pass_on_unrotated(kernels, &src.codes, &out.codes, size);
                         }
-                        out.write(kernels, (&values, piece), encoded, room.spare);
+                        out.write(kernels, (&values, size), encoded, room.spare);
                     }
                 }
             }
@@ -180,11 +190,12 @@ impl<'a> Lane<'a> {
     fn stages<'t>(
         &self,
         kernels: &dyn Kernels,
-        token: &Token<'_>,
         room: &Room<'t>,
         weight: Option<Source<'_>>,
-        (src, first_head, size): (&View<'t, false>, usize, Size),
+        src: &View<'t, false>,
+        piece: &Piece<'_>,
     ) -> Input<'t> {
+        let size = piece.size;
         let scratch = Tile::dense(DType::F32, room.values, size.width);
         let norm = |values: &Input<'_>, (eps, style): (f32, NormStyle)| {
             let bias = self.bias.map(|bias| self.per_element(kernels, &bias, room.spare));
@@ -198,7 +209,10 @@ impl<'a> Lane<'a> {
         let balance = |values: Input<'t>, undoes: bool| {
             let numbers = self.remedied.as_ref().and_then(|own| own.balance(undoes));
             let Some(numbers) = numbers else { return values };
-            kernels.balance(&values, &scratch, size, &numbers.at(first_head, 0), undoes);
+            piece.for_each_token(|_, head, row, size| {
+                let (from, to) = (values.at(row, 0), scratch.at(row, 0));
+                kernels.balance(&from, &to, size, &numbers.at(head, 0), undoes);
+            });
             scratch.input()
         };
         let mut values = src.read(kernels, &scratch, size);
@@ -210,19 +224,17 @@ impl<'a> Lane<'a> {
             values = norm(&values, early);
         }
         if self.pairing.is_some() {
-            self.rotate(kernels, token, &values, &scratch, size);
+            self.rotate(kernels, &values, &scratch, piece);
             values = scratch.input();
         }
         if let Some(late) = self.norm.filter(|(_, style)| style.after_rope) {
             values = norm(&values, late);
         }
         if let Some(position_scale) = self.position_scale {
-            kernels.scale(
-                &values,
-                &scratch,
-                size,
-                &Scaling::by(position_scale.at(token.position) as f32),
-            );
+            piece.for_each_token(|token, _, row, size| {
+                let factor = position_scale.at(piece.batch.tokens[token].positions[0]) as f32;
+                kernels.scale(&values.at(row, 0), &scratch.at(row, 0), size, &Scaling::by(factor));
+            });
             values = scratch.input();
         }
         values = balance(values, false);
@@ -239,30 +251,25 @@ impl<'a> Lane<'a> {
         own: &Input<'t>,
         room: Sink<'t>,
     ) -> Source<'t> {
-        let size = Size { rows: 1, width: self.width };
-        as_f32(kernels, own, &Tile::dense(DType::F32, room, 0), size).row(0, 4 * self.width)
+        let size = Size { rows: 1, width: self.size.width };
+        as_f32(kernels, own, &Tile::dense(DType::F32, room, 0), size).row(0, 4 * self.size.width)
     }
 
     fn rotated(&self) -> Range<usize> {
         self.pairing.map_or(0..0, |pairing| pairing.offset as usize..pairing.end() as usize)
     }
 
-    fn rotate(
-        &self,
-        kernels: &dyn Kernels,
-        token: &Token<'_>,
-        from: &Input<'_>,
-        to: &Output<'_>,
-        size: Size,
-    ) {
+    fn rotate(&self, kernels: &dyn Kernels, from: &Input<'_>, to: &Output<'_>, piece: &Piece<'_>) {
         let (rotated, is_adjacent) =
             (self.rotated(), self.pairing.is_some_and(|pairing| pairing.is_adjacent()));
-        if rotated.len() == size.width {
-            return kernels.rotate(from, to, size, is_adjacent, token.turns);
+        if rotated.len() < piece.size.width {
+            self.pass_on_unrotated(kernels, &(*from).into(), &(*to).into(), piece.size);
         }
-        self.pass_on_unrotated(kernels, &(*from).into(), &(*to).into(), size);
-        let (from, to) = (from.at(0, rotated.start), to.at(0, rotated.start));
-        kernels.rotate(&from, &to, Size { width: rotated.len(), ..size }, is_adjacent, token.turns);
+        piece.for_each_token(|token, _, row, size| {
+            let (from, to) = (from.at(row, rotated.start), to.at(row, rotated.start));
+            let size = Size { width: rotated.len(), ..size };
+            kernels.rotate(&from, &to, size, is_adjacent, piece.batch.turns_of(token));
+        });
     }
 
     fn pass_on_unrotated(

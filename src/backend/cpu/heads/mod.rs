@@ -1,8 +1,8 @@
-//! Every pass over heads, token by token. A token's sines serve all its heads, which go through the
-//! stages a tile at a time, each head a row. Narrow tokens would spend most of their time being found, so
-//! those that lie side by side and have no positions go as one, and scattered ones are fetched ahead.
+//! Every pass over heads, a batch of tokens at a time. A token's sines serve all its heads, which go
+//! through the stages a tile at a time, each head a row.
 
 mod angles;
+mod bundles;
 mod lane;
 mod remedied;
 
@@ -10,17 +10,24 @@ use std::ops::Range;
 
 use angles::Angles;
 use arrayvec::ArrayVec;
+use bundles::{Capacity, MOST_PACKED_BYTES};
 use lane::Lane;
 
 use super::Context;
-use super::kernels::{Ahead, LANES, Scratch, Sink, Turn};
+use super::kernels::{LANES, Scratch, Sink, Turn};
 use super::side::Place;
 use super::tile::{Input, TILE, Tile};
 use crate::MAX_HEAD_SIZE;
 use crate::op::{Heads, Memory, Operand};
 
-/// The tokens that a scattered source is fetched ahead by.
-const AHEAD: u64 = 8;
+/// The most tokens that are located together: some cache lines of a transposed cache.
+const BATCH: usize = 128;
+/// Fewer tokens don't repay the scratch that a batch needs.
+const FEWEST_BATCHED: u64 = 4;
+/// The f32 numbers for the turns of several tokens.
+const TURNS: usize = 4 * TILE;
+/// The most scratch that batches take, whose heads fit in a tile.
+const BATCHED_FLOATS: usize = TURNS + 3 * TILE + 3 * MOST_PACKED_BYTES / 4;
 
 pub(super) struct Pass<'a> {
     context: Context<'a>,
@@ -32,14 +39,17 @@ pub(super) struct Pass<'a> {
     /// The tokens in a row that share an entry of `rows`.
     sharers: u64,
     reserved_slot: Option<u64>,
-    gathers: bool,
     shifts: bool,
     tokens: u64,
     /// What each token is cut into, and how many such parts there are in all.
     parts: u64,
     units: u64,
-    /// The f32 numbers that scratch has for each head, for a tile, and for a second tile.
-    room: [usize; 3],
+    /// The most tokens in a batch, and the most that have their turns at a time.
+    batch: usize,
+    turning: usize,
+    /// The f32 numbers that scratch has for each head, for a tile, for a second tile, and for what
+    /// each side packs.
+    room: [usize; 4],
 }
 
 /// Positions or indices, `[1, A, B, T]`.
@@ -50,17 +60,33 @@ struct List<'a> {
     strides: [u64; 4],
 }
 
-struct Token<'a> {
+struct Token {
     place: Place,
-    /// It stands for so many neighbours.
-    count: u64,
-    /// On the first axis.
-    position: i32,
+    positions: [i32; 4],
     /// Whether a shift leaves it where it is.
     is_still: bool,
+}
+
+/// Tokens that follow each other.
+struct Batch<'a> {
+    pass: &'a Pass<'a>,
+    tokens: &'a [Token],
+    /// Those of each token, for a lane that rotates.
     turns: &'a [Turn],
-    /// The tokens after it in its row of the batch, and the index of each by its distance.
-    later: (u64, &'a dyn Fn(u64) -> Option<u64>),
+    turns_a_token: usize,
+}
+
+impl<'a> Batch<'a> {
+    #[inline]
+    fn part(&self, tokens: Range<usize>) -> Self {
+        Self { turns: self.turns_of(tokens.start), tokens: &self.tokens[tokens], ..*self }
+    }
+
+    /// They run on into those of the next tokens.
+    #[inline]
+    fn turns_of(&self, token: usize) -> &'a [Turn] {
+        &self.turns[token * self.turns_a_token..]
+    }
 }
 
 /// One thread's scratch.
@@ -71,6 +97,8 @@ struct Room<'a> {
     values: Sink<'a>,
     /// As large as `values`, for a pass that needs it.
     spare: Sink<'a>,
+    /// For a lane's source and its two outputs.
+    packed: [Sink<'a>; 3],
 }
 
 impl<'a> Pass<'a> {
@@ -99,6 +127,10 @@ impl<'a> Pass<'a> {
             shape: list.shape,
             strides: list.strides,
         };
+        let is_batched = tokens >= FEWEST_BATCHED && parts == 1 && head <= TILE;
+        let batch = if is_batched { tokens.min(BATCH as u64) as usize } else { 1 };
+        let turning =
+            op.rotation.map_or(1, |_| batch.min(1 << (TURNS / (2 * head).max(1)).max(1).ilog2()));
         let mut pass = Self {
             context,
             lanes: ArrayVec::new(),
@@ -107,27 +139,34 @@ impl<'a> Pass<'a> {
             rows: op.rows.as_ref().map(list),
             sharers: op.lanes[0].src.tokens_an_index(),
             reserved_slot: op.reserved_slot,
-            gathers: op.lanes[0].src.is_indexed(),
             shifts: op.shifts,
             tokens: op.tokens,
             parts,
             units: tokens.saturating_mul(parts),
-            room: [head, head.max(TILE), 0],
+            batch,
+            turning,
+            room: [head, head.max(TILE), 0, 0],
         };
         pass.lanes.extend(lanes().map(|lane| Lane::new(context, memory, lane, op.pairing(lane))));
         if pass.lanes.iter().any(Lane::needs_spare) {
             pass.room[2] = pass.room[1];
+        }
+        for lane in pass.lanes.iter_mut().filter(|_| is_batched) {
+            lane.capacity = Capacity::of(lane, if lane.rotates() { turning } else { batch });
+            pass.room[3] =
+                pass.room[3].max(lane.capacity.bytes.div_ceil(4).next_multiple_of(2 * LANES));
         }
         pass
     }
 
     pub fn run(&self) {
         // Scratch is on the stack, and clearing the largest would take longer than a token does.
-        let [head, tile, spare] = self.room;
-        let run = match 3 * head + tile + spare {
+        let [head, tile, spare, packed] = self.room;
+        let run = match (2 * self.turning + 1) * head + tile + spare + 3 * packed {
             ..=1792 => Self::run_within::<1792>,
             1793..=4096 => Self::run_within::<4096>,
             4097..=16_384 => Self::run_within::<16_384>,
+            16_385..=BATCHED_FLOATS => Self::run_within::<BATCHED_FLOATS>,
             _ => Self::run_within::<{ 5 * MAX_HEAD_SIZE as usize }>,
         };
         self.context.share(self.units, |range| run(self, range));
@@ -139,67 +178,73 @@ impl<'a> Pass<'a> {
     }
 
     fn run_parts(&self, range: Range<u64>, scratch: &mut [f32]) {
-        let [head, tile, _] = self.room;
-        let (turns, rest) = scratch.split_at_mut(2 * head);
-        let (weight, rest) = rest.split_at_mut(head);
-        let (values, spare) = rest.split_at_mut(tile);
-        let turns: &mut [Turn] = bytemuck::cast_slice_mut(turns);
-        let [weight, values, spare] =
-            [weight, values, spare].map(|floats| bytemuck::cast_slice_mut(floats).into());
-        let room = Room { weight, values, spare };
-        let (mut unit, mut ahead) = (range.start, Ahead::default());
+        let [head, tile, spare, packed] = self.room;
+        let (turns, mut rest) = scratch.split_at_mut(2 * head * self.turning);
+        let mut take = |floats| {
+            let own;
+            (own, rest) = std::mem::take(&mut rest).split_at_mut(floats);
+            Sink::from(bytemuck::cast_slice_mut(own))
+        };
+        let (weight, values, spare) = (take(head), take(tile), take(spare));
+        let room =
+            Room { weight, values, spare, packed: [take(packed), take(packed), take(packed)] };
+        let (mut unit, mut tokens) = (range.start, ArrayVec::<_, BATCH>::new());
         while unit < range.end {
-            let (place, part) = (self.place(unit), unit % self.parts);
-            let (Place { batch, number, .. }, count) =
-                (place, self.neighbours(&place, range.end - unit));
-            let later = unit + count.max(AHEAD);
-            if self.gathers && later < range.end {
-                let later = self.place(later);
-                let heads =
-                    self.lanes.iter().filter_map(|lane| lane.first_head(&self.context, &later));
-                ahead.plan(heads, 1);
-                self.context.kernels.fetch(&mut ahead);
-            }
-            let at = self.positions.as_ref().map_or([0; 4], |list| list.positions(batch, number));
-            let is_still = self.shifts && at[0] == 0;
-            if let Some(angles) = self.angles.as_ref().filter(|_| !is_still) {
-                angles.fill(&self.context, at, &room, turns);
-            }
-            let later_index = |distance| self.index(batch, number + distance);
-            let later = (self.tokens - 1 - number, &later_index as _);
-            let token = Token { place, count, position: at[0], is_still, turns, later };
-            for lane in &self.lanes {
-                lane.run(&self.context, &token, &room, (part, self.parts));
-            }
+            let (first, part) = (unit / self.parts, unit % self.parts);
+            let (batch, number) = (first / self.tokens, first % self.tokens);
+            // Ending at a multiple keeps the following batches aligned with pages and lines.
+            let most = self.batch as u64 - number % self.batch as u64;
+            let count = most.min(range.end - unit).min(self.tokens - number);
+            tokens.clear();
+            tokens.extend((number..number + count).map(|number| self.token(batch, number)));
+            self.run_batch(&tokens, part, &room, bytemuck::cast_slice_mut(turns));
             unit += count;
         }
     }
 
-    fn place(&self, unit: u64) -> Place {
-        let token = unit / self.parts;
-        let (batch, number) = (token / self.tokens, token % self.tokens);
-        Place { batch, number, index: self.index(batch, number) }
+    /// Takes one `part` of each token's heads.
+    fn run_batch(&self, tokens: &[Token], part: u64, room: &Room<'_>, turns: &mut [Turn]) {
+        let run = |rotates: bool, batch: Batch<'_>| {
+            for lane in self.lanes.iter().filter(|lane| lane.rotates() == rotates) {
+                let (all, part) = (lane.size.rows, part as usize);
+                let share = all.div_ceil(self.parts as usize);
+                lane.run(
+                    &self.context,
+                    &batch,
+                    room,
+                    all.min(part * share)..all.min((part + 1) * share),
+                );
+            }
+        };
+        if let Some(angles) = &self.angles {
+            let turns_a_token = self.room[0] / LANES;
+            for tokens in tokens.chunks(self.turning) {
+                for (n, token) in tokens.iter().enumerate().filter(|(_, token)| !token.is_still) {
+                    angles.fill(
+                        &self.context,
+                        token.positions,
+                        room,
+                        &mut turns[n * turns_a_token..],
+                    );
+                }
+                run(true, Batch { pass: self, tokens, turns, turns_a_token });
+            }
+        }
+        run(false, Batch { pass: self, tokens, turns: &[], turns_a_token: 0 });
     }
 
+    #[inline]
+    fn token(&self, batch: u64, number: u64) -> Token {
+        let positions =
+            self.positions.as_ref().map_or([0; 4], |list| list.positions(batch, number));
+        let place = Place { batch, number, index: self.index(batch, number) };
+        Token { place, positions, is_still: self.shifts && positions[0] == 0 }
+    }
+
+    #[inline]
     fn index(&self, batch: u64, number: u64) -> Option<u64> {
         let index = self.rows.as_ref()?.index(batch, number / self.sharers);
         index.filter(|&index| Some(index) != self.reserved_slot)
-    }
-
-    /// The tokens from `first` on that go as one, of at most `left`.
-    fn neighbours(&self, first: &Place, left: u64) -> u64 {
-        if self.positions.is_some() || self.parts > 1 {
-            return 1;
-        }
-        let rooms = self.lanes.iter().map(|lane| lane.room(first));
-        let most = rooms.fold(left.min(self.tokens - first.number).min(TILE as u64), u64::min);
-        let counts_up = |&later: &u64| {
-            self.index(first.batch, first.number + later) == first.index.map(|index| index + later)
-        };
-        match self.sharers {
-            1 => 1 + (1..most).take_while(counts_up).count() as u64,
-            _ => most,
-        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a lane has of its cache's remedies.
 
-use super::Token;
+use super::{Batch, Token};
 use crate::backend::cpu::Context;
 use crate::backend::cpu::remedies::{self, Copies};
 use crate::backend::cpu::side::Place;
@@ -36,7 +36,11 @@ impl<'a> Remedied<'a> {
     }
 
     /// The copy that a token comes from, and the one that it goes to.
-    pub fn copies(&self, token: &Token<'_>) -> (Option<Input<'a>>, Option<Output<'a>>) {
+    pub fn copies(
+        &self,
+        tokens: &Batch<'_>,
+        token: &Token,
+    ) -> (Option<Input<'a>>, Option<Output<'a>>) {
         let Place { batch, number, index } = token.place;
         let slot = |entries: u64| match self.rows {
             Some((count, sharers)) => {
@@ -45,7 +49,11 @@ impl<'a> Remedied<'a> {
             None => Some(batch * entries + number),
         };
         let written = self.written.as_ref().and_then(|all| match self.stages.claims_lines {
-            true => all.claim(slot(all.entries)?, token.later.0, token.later.1),
+            true => {
+                let (pass, later) =
+                    (tokens.pass, |distance| tokens.pass.index(batch, number + distance));
+                all.claim(slot(all.entries)?, pass.tokens - 1 - number, later)
+            }
             false => all.find(slot(all.entries)?),
         });
         (self.read.as_ref().and_then(|all| all.find(slot(all.entries)?)), written)

@@ -87,7 +87,7 @@ impl<const WRITABLE: bool> Scales<'_, WRITABLE> {
 
     /// The scales, and the elements that share one in rows of `width`.
     #[inline(always)]
-    fn groups(&self, width: usize) -> (Input<'_>, usize) {
+    pub fn groups(&self, width: usize) -> (Input<'_>, usize) {
         const ONE: &[u8] = &1.0_f32.to_le_bytes();
         match self {
             Self::None => (Tile::dense(DType::F32, ONE.into(), 0), width),
