@@ -11,7 +11,7 @@ use crate::format::BLOCK;
 use crate::op::Rows;
 
 /// From this many bytes on, a row is long enough to be fetched ahead within itself.
-const LONG_ROW: usize = 16 << 10;
+const LONG_ROW: usize = 64 << 10;
 
 pub(super) struct Piece<'a> {
     pub src: Input<'a>,

@@ -32,8 +32,8 @@ pub(super) struct Place {
 pub(super) type Offsets = [u64; 2];
 
 /// How a token finds its heads in one tensor.
-#[derive(Default)]
-struct Route {
+#[derive(Clone, Copy, Default)]
+pub(super) struct Route {
     batch_stride: u64,
     token_stride: u64,
     /// What the token's index picks from, if it has to.
@@ -80,8 +80,8 @@ impl Route {
     }
 
     /// `None` if its index is padding or past the end.
-    #[inline]
-    fn offset(&self, context: &Context<'_>, token: &Place) -> Option<u64> {
+    #[inline(always)]
+    pub fn offset(&self, context: &Context<'_>, token: &Place) -> Option<u64> {
         let row = match &self.rows {
             Some(rows) => row_offset(rows, token.index?, context.row_fault)?,
             None => 0,
@@ -204,6 +204,12 @@ impl<'a, const WRITABLE: bool> Side<'a, WRITABLE> {
             Scaling { scales, ..*own }
         });
         Tiled { codes: tile(&codes, room), scaling }
+    }
+
+    /// That of its codes, and that of its scales.
+    #[inline]
+    pub fn routes(&self) -> [Route; 2] {
+        [self.route, self.scaling.as_ref().map_or_else(Route::default, |(_, route)| *route)]
     }
 
     /// `None` if the token's index is padding or past the end.

@@ -8,9 +8,11 @@ use std::ops::Range;
 use arrayvec::ArrayVec;
 
 use super::lane::{Lane, Tiles};
-use super::{BATCH, Batch, Room};
+use super::remedied::ExactCopies;
+use super::{BATCH, Batch, Room, Token};
 use crate::backend::cpu::Context;
-use crate::backend::cpu::side::{Bundle, Offsets, Side};
+use crate::backend::cpu::kernels::Kernels;
+use crate::backend::cpu::side::{Bundle, Side, View};
 use crate::backend::cpu::tile::Size;
 
 /// The bytes that one side packs, which stay in the first-level cache.
@@ -28,15 +30,36 @@ pub(super) struct Capacity {
     pub bytes: usize,
 }
 
-/// The offsets of tokens that follow each other, in one side's codes and in its scales.
+/// Where tokens lie in one side's codes and in its scales. It is empty if there is no such side.
 #[derive(Default)]
 struct Trail([ArrayVec<u64, BATCH>; 2]);
 
 impl Trail {
+    /// For a token whose index is padding or past the end. No buffer is so long.
+    const NOWHERE: u64 = u64::MAX;
+
     #[inline]
-    fn push(&mut self, [codes, scales]: Offsets) {
-        self.0[0].push(codes);
-        self.0[1].push(scales);
+    fn fill<const W: bool>(&mut self, context: &Context<'_>, side: &Side<'_, W>, tokens: &[Token]) {
+        for (offsets, route) in self.0.iter_mut().zip(side.routes()) {
+            let offset = |token: &Token| route.offset(context, &token.place);
+            offsets.extend(tokens.iter().map(|token| offset(token).unwrap_or(Self::NOWHERE)));
+        }
+    }
+
+    #[inline]
+    fn skips(&self, token: usize) -> bool {
+        self.0[0].get(token) == Some(&Self::NOWHERE)
+    }
+
+    /// One token's heads, from `head` on.
+    #[inline(always)]
+    fn view<'s, const W: bool>(
+        &self,
+        side: &'s Side<'_, W>,
+        token: usize,
+        head: usize,
+    ) -> Option<View<'s, W>> {
+        (!self.skips(token)).then(|| side.view([self.0[0][token], self.0[1][token]]).at(head, 0))
     }
 }
 
@@ -61,7 +84,7 @@ impl Capacity {
 }
 
 impl Lane<'_> {
-    /// Takes some `heads` of each token.
+    /// Takes some `heads` of each token, which are all of them unless there is just one token.
     pub fn run(
         &self,
         context: &Context<'_>,
@@ -69,97 +92,96 @@ impl Lane<'_> {
         room: &Room<'_>,
         heads: Range<usize>,
     ) {
-        let (mut trails, mut first) = (<[Trail; 3]>::default(), 0);
+        let mut trails = [Trail::default(), Trail::default(), Trail::default()];
+        trails[0].fill(context, &self.src, batch.tokens);
+        self.each_output().for_each(|(side, out)| trails[side].fill(context, out, batch.tokens));
+        let located =
+            Located { lane: self, kernels: context.kernels, batch, room, trails: &trails };
+        let (count, mut first) = (batch.tokens.len(), 0);
         for (n, token) in batch.tokens.iter().enumerate() {
-            let src = self.src.offsets(context, &token.place);
-            let locate = |out: &Option<Side<'_, true>>| match out {
-                Some(out) => out.offsets(context, &token.place),
-                None => Some([0; 2]),
-            };
-            let outputs = [locate(&self.outputs[0]), locate(&self.outputs[1])];
-            let copies =
-                self.remedied.as_ref().map_or((None, None), |own| own.copies(batch, token));
-            if let (Some(src), [Some(out), Some(cache)], (None, None)) = (src, outputs, &copies)
-                && !token.is_still
-                && batch.tokens.len() > 1
-            {
-                trails.iter_mut().zip([src, out, cache]).for_each(|(trail, own)| trail.push(own));
-                continue;
-            }
-            if first < n {
-                self.run_together(context, &batch.part(first..n), room, &trails);
-                trails = Default::default();
-            }
-            first = n + 1;
-            if !token.is_still {
-                let tiles = Tiles { copies, ..self.in_place(src, outputs, heads.clone()) };
-                self.process(context.kernels, &batch.part(n..n + 1), room, &tiles);
+            let copies = self.remedied.as_ref().map(|own| own.copies(batch, token));
+            let copies = copies.as_ref().filter(|(from, to)| from.is_some() || to.is_some());
+            let is_skipped = trails.iter().any(|trail| trail.skips(n));
+            if count == 1 || token.is_still || is_skipped || copies.is_some() {
+                if first < n {
+                    located.run_together(first..n);
+                }
+                if !token.is_still {
+                    located.run_alone(n, heads.clone(), copies);
+                }
+                first = n + 1;
             }
         }
-        if first < batch.tokens.len() {
-            self.run_together(context, &batch.part(first..batch.tokens.len()), room, &trails);
+        if first < count {
+            located.run_together(first..count);
         }
     }
 
-    /// Some heads of one token.
+    /// With the number of its side. The source's is 0.
+    fn each_output(&self) -> impl Iterator<Item = (usize, &Side<'_, true>)> {
+        (1..).zip(&self.outputs).filter_map(|(side, out)| Some((side, out.as_ref()?)))
+    }
+}
+
+/// A lane's work on a batch.
+struct Located<'a> {
+    lane: &'a Lane<'a>,
+    kernels: &'a dyn Kernels,
+    batch: &'a Batch<'a>,
+    room: &'a Room<'a>,
+    trails: &'a [Trail; 3],
+}
+
+impl Located<'_> {
     #[inline]
-    fn in_place(
-        &self,
-        src: Option<Offsets>,
-        outputs: [Option<Offsets>; 2],
-        heads: Range<usize>,
-    ) -> Tiles<'_> {
+    fn run_alone(&self, token: usize, heads: Range<usize>, copies: Option<&ExactCopies<'_>>) {
+        let Self { lane, kernels, batch, room, trails } = *self;
         let output =
-            |n: usize| Some(self.outputs[n].as_ref()?.view(outputs[n]?).at(heads.start, 0));
-        let src = src.map(|src| self.src.view(src).at(heads.start, 0));
-        Tiles { src, outputs: [output(0), output(1)], copies: (None, None), heads }
+            |side: usize| trails[side].view(lane.outputs[side - 1].as_ref()?, token, heads.start);
+        let (src, outputs) =
+            (trails[0].view(&lane.src, token, heads.start), [output(1), output(2)]);
+        lane.process(
+            kernels,
+            &batch.part(token..token + 1),
+            room,
+            &Tiles { src, outputs, copies, heads },
+        );
     }
 
-    /// Takes whole tokens, which lie where the `trails` of the source and the outputs say.
-    fn run_together(
-        &self,
-        context: &Context<'_>,
-        batch: &Batch<'_>,
-        room: &Room<'_>,
-        trails: &[Trail; 3],
-    ) {
-        let (kernels, count, Size { rows: all, width }) =
-            (context.kernels, batch.tokens.len(), self.size);
-        let bundle = |side: usize, tokens: &Range<usize>, heads: &Range<usize>| Bundle {
-            offsets: trails[side].0.each_ref().map(|offsets| &offsets[tokens.clone()]),
-            heads: heads.clone(),
-            width,
-        };
-        let outputs = || (1..).zip(&self.outputs).filter_map(|(n, out)| Some((n, out.as_ref()?)));
-        let needs_no_room = self.src.lies_as_rows(&bundle(0, &(0..count), &(0..all)))
-            && outputs().all(|(n, out)| out.lies_as_rows(&bundle(n, &(0..count), &(0..all))));
-        let most = match needs_no_room {
-            true => Size { rows: count, width: all },
-            false => Size { rows: self.capacity.tokens, width: self.capacity.heads.min(all) },
-        };
-        for (token, head, size) in (Size { rows: count, width: all }).pieces(most) {
-            let (tokens, heads) = (token..token + size.rows, head..head + size.width);
-            let batch = batch.part(tokens.clone());
-            if tokens.len() == 1 {
-                let [src, out, cache] =
-                    trails.each_ref().map(|own| Some([own.0[0][token], own.0[1][token]]));
-                self.process(kernels, &batch, room, &self.in_place(src, [out, cache], heads));
-                continue;
+    fn run_together(&self, tokens: Range<usize>) {
+        let (lane, heads) = (self.lane, 0..self.lane.size.rows);
+        let bundle = |side| self.bundle(side, &tokens, &heads);
+        let needs_no_room = lane.src.lies_as_rows(&bundle(0))
+            && lane.each_output().all(|(side, out)| out.lies_as_rows(&bundle(side)));
+        // A row of these is a token, and a column a head.
+        let all = Size { rows: tokens.len(), width: heads.len() };
+        let most = Size { rows: lane.capacity.tokens, width: lane.capacity.heads };
+        for (row, head, size) in all.pieces(if needs_no_room { all } else { most }) {
+            let (token, heads) = (tokens.start + row, head..head + size.width);
+            match size.rows {
+                1 => self.run_alone(token, heads, None),
+                count => self.run_bundle(token..token + count, heads),
             }
-            let bundle = |side| bundle(side, &tokens, &heads);
-            let src = self.src.gathered(kernels, &bundle(0), room.packed[0]);
-            let target = |n: usize| {
-                Some(self.outputs[n - 1].as_ref()?.target(kernels, &bundle(n), room.packed[n]))
-            };
-            let targets = [target(1), target(2)];
-            let tiles = Tiles {
-                src: Some(src.view()),
-                outputs: targets.each_ref().map(|own| Some(own.as_ref()?.view())),
-                copies: (None, None),
-                heads: heads.clone(),
-            };
-            self.process(kernels, &batch, room, &tiles);
-            outputs().for_each(|(n, out)| out.scatter(kernels, &bundle(n), room.packed[n]));
         }
+    }
+
+    fn run_bundle(&self, tokens: Range<usize>, heads: Range<usize>) {
+        let Self { lane, kernels, batch, room, .. } = *self;
+        let bundle = |side| self.bundle(side, &tokens, &heads);
+        let target = |side: usize| {
+            Some(lane.outputs[side - 1].as_ref()?.target(kernels, &bundle(side), room.packed[side]))
+        };
+        let src = lane.src.gathered(kernels, &bundle(0), room.packed[0]);
+        let targets = [target(1), target(2)];
+        let outputs = targets.each_ref().map(|own| Some(own.as_ref()?.view()));
+        let tiles = Tiles { src: Some(src.view()), outputs, copies: None, heads: heads.clone() };
+        lane.process(kernels, &batch.part(tokens.clone()), room, &tiles);
+        lane.each_output()
+            .for_each(|(side, out)| out.scatter(kernels, &bundle(side), room.packed[side]));
+    }
+
+    fn bundle(&self, side: usize, tokens: &Range<usize>, heads: &Range<usize>) -> Bundle<'_> {
+        let offsets = self.trails[side].0.each_ref().map(|all| &all[tokens.clone()]);
+        Bundle { offsets, heads: heads.clone(), width: self.lane.size.width }
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::bundles::Capacity;
-use super::remedied::Remedied;
+use super::remedied::{ExactCopies, Remedied};
 use super::{Batch, Room};
 use crate::DType;
 use crate::backend::cpu::Context;
@@ -39,7 +39,7 @@ pub(super) struct Lane<'a> {
 pub(super) struct Tiles<'a> {
     pub src: Option<View<'a, false>>,
     pub outputs: [Option<View<'a, true>>; 2],
-    pub copies: (Option<Input<'a>>, Option<Output<'a>>),
+    pub copies: Option<&'a ExactCopies<'a>>,
     pub heads: Range<usize>,
 }
 
@@ -143,7 +143,8 @@ impl<'a> Lane<'a> {
         room: &Room<'_>,
         tiles: &Tiles<'_>,
     ) {
-        let Tiles { src, outputs, copies: (from_copy, to_copy), heads } = tiles;
+        let Tiles { src, outputs, copies, heads } = tiles;
+        let (from_copy, to_copy) = copies.unwrap_or(&(None, None));
         if heads.is_empty() || outputs.iter().all(Option::is_none) && to_copy.is_none() {
             return;
         }

@@ -7,6 +7,9 @@ use crate::backend::cpu::side::Place;
 use crate::backend::cpu::tile::{Input, Output};
 use crate::op::{self, Memory, Remedies, StageFlags};
 
+/// The copy that a token comes from, and the one that it goes to.
+pub(super) type ExactCopies<'a> = (Option<Input<'a>>, Option<Output<'a>>);
+
 pub(super) struct Remedied<'a> {
     stages: StageFlags,
     balance: Option<Input<'a>>,
@@ -35,12 +38,7 @@ impl<'a> Remedied<'a> {
         self.balance.filter(|_| if undoes { self.stages.unbalances } else { self.stages.balances })
     }
 
-    /// The copy that a token comes from, and the one that it goes to.
-    pub fn copies(
-        &self,
-        tokens: &Batch<'_>,
-        token: &Token,
-    ) -> (Option<Input<'a>>, Option<Output<'a>>) {
+    pub fn copies(&self, tokens: &Batch<'_>, token: &Token) -> ExactCopies<'a> {
         let Place { batch, number, index } = token.place;
         let slot = |entries: u64| match self.rows {
             Some((count, sharers)) => {

@@ -353,15 +353,18 @@ impl Byte for Minifloat {
     }
 
     /// Adding the power of two whose f32 neighbours are one spacing apart does the rounding, and
-    /// leaves the steps in the sum's lowest bits.
+    /// leaves the steps in the sum's lowest bits. The rounder also takes off the exponent's bias
+    /// there, which is an even number of steps.
     #[inline(always)]
     fn code<S: Isa>(self, x: f32x8<S>) -> i32x8<S> {
         let (bits, least) = (self.mantissa_bits, self.least_exponent + 127);
         let magnitude = x.abs().min(self.limit);
-        let binade = ((magnitude.bitcast::<i32x8<S>>() >> 23) - least).max(0);
-        let rounder = (binade + (least + 23 - bits as i32)) << 23;
-        let steps = (magnitude + rounder.bitcast::<f32x8<S>>()).bitcast::<i32x8<S>>() - rounder;
+        let power =
+            (magnitude.bitcast::<i32x8<S>>() & f32::INFINITY.to_bits() as i32).max(least << 23);
+        let rounder = power + (((23 - bits as i32) << 23) + (-(least << bits) & self.nan));
+        let steps = (magnitude + rounder.bitcast::<f32x8<S>>()).bitcast::<i32x8<S>>();
+        let code = (steps + (power >> (23 - bits))) & self.nan;
         let sign = (x.bitcast::<i32x8<S>>() >> 31) & !self.nan;
-        x.simd_eq(x).select(((binade << bits) + steps) | sign, self.nan.simd_into(x.simd))
+        x.simd_eq(x).select(code | sign, self.nan.simd_into(x.simd))
     }
 }

@@ -23,6 +23,18 @@ pub(super) fn copy_listed<S: Isa>(
 ) {
     let bytes = from.bytes(size.width);
     let lead = (LEAD_BYTES / (size.rows * bytes)).clamp(1, LEAD_ENTRIES);
+    // The first entries have none before them to ask for theirs.
+    for &[source, sink] in offsets.iter().take(lead).skip(1) {
+        for row in 0..size.rows {
+            let first = [from.moved(source).row_address(row), to.moved(sink).row_address(row)];
+            for at in (0..bytes).step_by(LINE).chain([bytes - 1]) {
+                isa.prefetch(first[0].wrapping_add(at));
+                if !to.streams {
+                    isa.prefetch(first[1].wrapping_add(at));
+                }
+            }
+        }
+    }
     for (n, &[source, sink]) in offsets.iter().enumerate() {
         let [later_source, later_sink] = offsets[(n + lead).min(offsets.len() - 1)];
         let (later_from, later_to) = (from.moved(later_source), to.moved(later_sink));

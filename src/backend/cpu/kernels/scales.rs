@@ -220,12 +220,13 @@ pub(super) fn unscale<S: Isa>(
             let (scales, zero) = (own * constant, f32x8::splat(isa, 0.0));
             let vanishes = scales.abs().simd_lt(f32::MIN_POSITIVE);
             let reciprocals = vanishes.select(zero, f32x8::splat(isa, 1.0) / scales);
+            let divided =
+                if quantiser.divides { !reciprocals.simd_eq(0.0).to_bitmask() } else { 0 };
             for (lane, from, to) in batch.groups() {
-                let (scale, reciprocal) = (scales[lane], reciprocals[lane]);
-                if quantiser.divides && reciprocal != 0.0 {
-                    map!(isa, from, to, |x| x / scale);
+                if divided >> lane & 1 == 1 {
+                    map!(isa, from, to, |x| x / scales[lane]);
                 } else {
-                    map!(isa, from, to, |x| x * reciprocal);
+                    map!(isa, from, to, |x| x * reciprocals[lane]);
                 }
             }
         },

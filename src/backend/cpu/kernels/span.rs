@@ -130,7 +130,7 @@ impl<'a, const WRITABLE: bool> Span<'a, WRITABLE> {
             // SAFETY: the bytes are within bounds.
             unsafe { isa.load_half(self.start.add(at)) }
         } else {
-            self.rest(at).padded::<16>().simd_into(isa)
+            self.rest(at).load_short(isa).split().0
         }
     }
 
@@ -140,7 +140,7 @@ impl<'a, const WRITABLE: bool> Span<'a, WRITABLE> {
             // SAFETY: the bytes are within bounds.
             unsafe { isa.load(self.start.add(at)) }
         } else {
-            self.rest(at).padded::<VECTOR>().simd_into(isa)
+            self.rest(at).load_short(isa)
         }
     }
 
@@ -163,7 +163,7 @@ impl<'a, const WRITABLE: bool> Span<'a, WRITABLE> {
             unsafe { isa.load_widened(self.start) }
         } else {
             // SAFETY: the array is long enough.
-            unsafe { isa.load_widened(self.padded::<VECTOR>().as_ptr()) }
+            unsafe { isa.load_widened(self.padded().as_ptr()) }
         }
     }
 
@@ -178,10 +178,20 @@ impl<'a, const WRITABLE: bool> Span<'a, WRITABLE> {
         isa.prefetch(self.address().wrapping_add(at + READ_AHEAD));
     }
 
-    /// These fewer than `N` bytes, and then zeros.
+    /// These bytes, which are less than a vector, and then zeros.
+    #[inline(always)]
+    fn load_short<S: Isa>(self, isa: S) -> u8x32<S> {
+        if self.len.is_multiple_of(4) {
+            // SAFETY: the words are within bounds.
+            unsafe { isa.load_words(self.start, self.len / 4) }
+        } else {
+            self.padded().simd_into(isa)
+        }
+    }
+
     #[cold]
-    fn padded<const N: usize>(self) -> [u8; N] {
-        let mut bytes = [0; N];
+    fn padded(self) -> [u8; VECTOR] {
+        let mut bytes = [0; VECTOR];
         Sink::from(&mut bytes[..]).copy_short(self.source());
         bytes
     }
@@ -221,7 +231,7 @@ impl Sink<'_> {
             // SAFETY: the bytes are within bounds, and a sink is writable.
             unsafe { bytes.simd.store_half(self.start.add(at), bytes) }
         } else {
-            self.rest(at).store_short::<16>(bytes.into());
+            self.rest(at).store_short(bytes.combine(bytes));
         }
     }
 
@@ -235,7 +245,7 @@ impl Sink<'_> {
             // SAFETY: the bytes are within bounds, and a sink is writable.
             unsafe { bytes.simd.store(self.start.add(at), bytes) }
         } else {
-            self.rest(at).store_short::<VECTOR>(bytes.into());
+            self.rest(at).store_short(bytes);
         }
     }
 
@@ -244,8 +254,19 @@ impl Sink<'_> {
         self.store(at, values.to_bytes());
     }
 
+    /// Fills these bytes, which are less than a vector.
+    #[inline(always)]
+    fn store_short<S: Isa>(self, bytes: u8x32<S>) {
+        if self.len.is_multiple_of(4) {
+            // SAFETY: the words are within bounds, and a sink is writable.
+            unsafe { bytes.simd.store_words(self.start, self.len / 4, bytes) }
+        } else {
+            self.store_bytes(bytes.into());
+        }
+    }
+
     #[cold]
-    fn store_short<const N: usize>(self, bytes: [u8; N]) {
+    fn store_bytes(self, bytes: [u8; VECTOR]) {
         self.copy_short(bytes[..].into());
     }
 

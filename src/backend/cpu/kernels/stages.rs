@@ -69,24 +69,61 @@ pub(super) fn norm<S: Isa, const IS_PLAIN: bool>(
         }
         centre = Some(sum(total) / count);
     }
-    for at in (0..from.len()).step_by(2 * VECTOR) {
-        let (a, b) = (centred(isa, from, at, centre), centred(isa, from, at + VECTOR, centre));
-        squares += a.mul_add(a, b * b);
+    // Whole lines need no masks.
+    let whole = from.len() / LINE * LINE;
+    for line in from.chunks(LINE) {
+        squares += squared(isa, line, centre);
+    }
+    if whole < from.len() {
+        squares += squared(isa, from.rest(whole), centre);
     }
     let mean = sum(squares) / count + norm.eps;
     if !(TINY..f32::INFINITY).contains(&mean) {
         return norm_in_f64(from, to, &norm);
     }
     let gain = 1.0 / mean.sqrt();
-    for at in (0..from.len()).step_by(VECTOR) {
+    for (line, (from, to)) in from.chunks(LINE).zip(to.chunks(LINE)).enumerate() {
+        normalise::<S, IS_PLAIN>(isa, (from, to, line * LINE), (centre, gain), &norm);
+    }
+    if whole < from.len() {
+        normalise::<S, IS_PLAIN>(
+            isa,
+            (from.rest(whole), to.rest(whole), whole),
+            (centre, gain),
+            &norm,
+        );
+    }
+}
+
+/// The sum of the squares in each lane of a line's two vectors.
+#[inline(always)]
+fn squared<S: Isa>(isa: S, line: Source<'_>, centre: Option<f32>) -> f32x8<S> {
+    let (a, b) = (centred(isa, line, 0, centre), centred(isa, line, VECTOR, centre));
+    a.mul_add(a, b * b)
+}
+
+/// Finishes the norm of a line that starts `first` bytes into its head.
+#[inline(always)]
+fn normalise<S: Isa, const IS_PLAIN: bool>(
+    isa: S,
+    (from, to, first): (Source<'_>, Sink<'_>, usize),
+    (centre, gain): (Option<f32>, f32),
+    norm: &Norm<'_>,
+) {
+    let [weight, bias] = [norm.weight, norm.bias.filter(|_| !IS_PLAIN)];
+    let (weight, bias) = (
+        weight.map(|all| all.slice(first, from.len())),
+        bias.map(|all| all.slice(first, from.len())),
+    );
+    for at in [0, VECTOR] {
         let mut x = centred(isa, from, at, centre) * gain;
-        if let Some(weight) = norm.weight {
+        if let Some(weight) = weight {
             x *= match norm.style.weight_offset {
                 Some(offset) if !IS_PLAIN => weight.load_f32(isa, at) + offset,
                 _ => weight.load_f32(isa, at),
             };
         }
-        if !IS_PLAIN && let Some(bias) = norm.bias {
+        if let Some(bias) = bias {
             x += bias.load_f32(isa, at);
         }
         to.store_f32(at, x);

@@ -73,6 +73,33 @@ unsafe fn stream_xmm(at: *mut u8, bytes: __m128i) {
     }
 }
 
+/// Each word below `count` is all ones.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn first_words(count: usize) -> __m256i {
+    _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+unsafe fn load_masked(at: *const u8, count: usize) -> __m256i {
+    let bytes;
+    // SAFETY: the instruction reads the words that the caller vouches for, and faults on no others.
+    unsafe {
+        asm!("vmaskmovps {}, {}, [{}]", out(ymm_reg) bytes, in(ymm_reg) first_words(count), in(reg) at, options(nostack, preserves_flags, readonly));
+    }
+    bytes
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+unsafe fn store_masked(at: *mut u8, count: usize, bytes: __m256i) {
+    // SAFETY: the instruction writes the words that the caller vouches for, and touches no others.
+    unsafe {
+        asm!("vmaskmovps [{}], {}, {}", in(reg) at, in(ymm_reg) first_words(count), in(ymm_reg) bytes, options(nostack, preserves_flags));
+    }
+}
+
 impl Isa for Avx2 {
     const NAME: &'static str = "AVX2";
 
@@ -112,6 +139,18 @@ impl Isa for Avx2 {
     unsafe fn store(self, at: *mut u8, bytes: u8x32<Self>) {
         // SAFETY: the caller's promise, and `self` proves AVX2.
         unsafe { store_ymm(at, bytes.into()) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_words(self, at: *const u8, count: usize) -> u8x32<Self> {
+        // SAFETY: the caller's promise, and `self` proves AVX2.
+        unsafe { load_masked(at, count) }.simd_into(self)
+    }
+
+    #[inline(always)]
+    unsafe fn store_words(self, at: *mut u8, count: usize, bytes: u8x32<Self>) {
+        // SAFETY: the caller's promise, and `self` proves AVX2.
+        unsafe { store_masked(at, count, bytes.into()) }
     }
 
     #[inline(always)]

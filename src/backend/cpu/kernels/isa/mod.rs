@@ -33,7 +33,7 @@ pub(in crate::backend::cpu) fn best() -> Box<dyn Kernels> {
     }
 }
 
-/// The unsafe methods ask what [`word`]'s functions do, of 16, 32 or 128 bytes.
+/// The unsafe methods ask what [`word`]'s functions do, of the bytes that they reach.
 pub(super) trait Isa: Simd {
     const NAME: &'static str;
 
@@ -84,6 +84,26 @@ pub(super) trait Isa: Simd {
         unsafe {
             self.store_half(at, low);
             self.store_half(at.add(16), high);
+        }
+    }
+
+    /// Loads fewer than eight words of four bytes, and then zeros.
+    #[inline(always)]
+    unsafe fn load_words(self, at: *const u8, count: usize) -> u8x32<Self> {
+        let mut words = [0; 8];
+        for (n, own) in words.iter_mut().enumerate().take(count) {
+            // SAFETY: the caller's promise.
+            *own = unsafe { word::load::<4>(at.add(4 * n)) } as i32;
+        }
+        i32x8::simd_from(self, words).to_bytes()
+    }
+
+    /// Stores fewer than eight words of four bytes.
+    #[inline(always)]
+    unsafe fn store_words(self, at: *mut u8, count: usize, bytes: u8x32<Self>) {
+        for (n, &own) in i32x8::from_bytes(bytes).iter().enumerate().take(count) {
+            // SAFETY: the caller's promise.
+            unsafe { word::store::<4>(at.add(4 * n), own as u64) }
         }
     }
 
