@@ -41,7 +41,7 @@ pub(super) struct Route {
     /// Where an index picks a page, the tokens in one.
     page_size: Option<u64>,
     /// From a token to its neighbour, where their indices count up within a page.
-    neighbour_stride: u64,
+    pub neighbour_stride: u64,
 }
 
 /// Some heads of several tokens.
@@ -167,8 +167,9 @@ impl<'a, const WRITABLE: bool> Side<'a, WRITABLE> {
         self.codes.tile.bytes(width) + scales.map_or(0, |(tile, group)| tile.bytes(width / group))
     }
 
-    /// Whether the bundle is one tile as it lies.
-    pub fn lies_as_rows(&self, bundle: &Bundle<'_>) -> bool {
+    /// Whether neighbouring tokens of this size are one tile as they lie.
+    pub fn joins_tokens(&self, Size { rows, width }: Size) -> bool {
+        let bundle = &Bundle { offsets: [&[0]; 2], heads: 0..rows, width };
         let scales_do = |(own, route): &(Scaling<'_, WRITABLE>, Route)| {
             route.scales(own.scales.groups(bundle.width), bundle).as_rows().is_some()
         };
@@ -212,7 +213,12 @@ impl<'a, const WRITABLE: bool> Side<'a, WRITABLE> {
         [self.route, self.scaling.as_ref().map_or_else(Route::default, |(_, route)| *route)]
     }
 
-    /// `None` if the token's index is padding or past the end.
+    /// The token's heads, unless its index is padding or past the end.
+    #[inline]
+    pub fn locate(&self, context: &Context<'_>, token: &Place) -> Option<View<'_, WRITABLE>> {
+        Some(self.view(self.offsets(context, token)?))
+    }
+
     #[inline]
     pub fn offsets(&self, context: &Context<'_>, token: &Place) -> Option<Offsets> {
         let scales = match &self.scaling {

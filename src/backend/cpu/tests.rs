@@ -14,8 +14,8 @@ use super::kernels::{self, Kernels};
 use super::threads::Sharing;
 use crate::backend::host;
 use crate::{
-    AppendKv, Cpy, DType, Device, Layout, Preset, Result, Rope, RopeMode, Stages, Tensor,
-    conformance,
+    AppendKv, Cache, CacheLayout, Cpy, DType, Device, Format, Layout, Preset, Result, Rope,
+    RopeMode, Stages, Tensor, conformance,
 };
 
 fn pool(threads: usize) -> ThreadPool {
@@ -25,6 +25,12 @@ fn pool(threads: usize) -> ThreadPool {
 /// It treats every job as a large one: cut into as many parts as it can, and streamed.
 fn eager(kernels: Box<dyn Kernels>) -> Device {
     let sharing = Sharing { least_part: 16, beyond_caches: 0 };
+    Device::new(host::open(Cpu { kernels, sharing }))
+}
+
+/// It streams every job, and cuts none.
+fn unshared(kernels: Box<dyn Kernels>) -> Device {
+    let sharing = Sharing { least_part: 1 << 40, beyond_caches: 0 };
     Device::new(host::open(Cpu { kernels, sharing }))
 }
 
@@ -60,6 +66,79 @@ fn f16_is_exact_at_every_value_and_every_tie() -> Result<()> {
         let narrow = device.zeros(DType::F16, &[near.len() as u64])?;
         device.run(&Cpy::new(&device.tensor(&near, narrow.shape())?, &narrow))?;
         assert!(narrow.to_vec::<f16>()?.into_iter().eq(near.iter().map(|&x| f16::from_f32(x))));
+    }
+    Ok(())
+}
+
+/// Keys and values of `[pages, page_size, H, D]` in each kind of layout.
+fn caches(
+    device: &Device,
+    shape @ [pages, page_size, heads, size]: [u64; 4],
+) -> Result<Vec<Cache<'static>>> {
+    let zeros = |layout: Layout| Tensor::new(device.allocate(layout.required_bytes())?, layout);
+    let head_major =
+        |format: Format| CacheLayout::new(format, shape).head_major(true).zeros(device);
+    let mut caches = vec![
+        Cache::zeros(device, Format::new(DType::Q4_0).hadamard(32), shape)?,
+        head_major(DType::Q8_0.into())?,
+        head_major(Preset::NvFp4.into())?,
+    ];
+    for preset in [Preset::Fp8PerHead, Preset::MxFp4] {
+        let bytes =
+            device.zeros(DType::U8, &[pages, preset.page_bytes(page_size, heads, size)?])?;
+        caches.push(preset.caches(&bytes, page_size, heads, size)?);
+    }
+    for dtype in [DType::F32, DType::Bf16, DType::F8E4M3] {
+        let run = 16 / dtype.block_bytes();
+        let keys = zeros(Layout::key_pages(dtype, [pages, heads, size / run, page_size, run])?)?;
+        let columns = Layout::contiguous(dtype, &[heads, size, pages, page_size])?;
+        caches.push(Cache::over(dtype, keys, zeros(columns.permute(&[2, 3, 0, 1])?)?)?);
+    }
+    let scales = Vec::from_iter((1..=heads).map(|head| 0.01 * head as f32));
+    let scaled =
+        || device.zeros(DType::I8, &shape)?.with_static_scales(&device.tensor(&scales, &[heads])?);
+    caches.push(Cache::over(DType::I8, scaled()?, scaled()?)?);
+    Ok(caches)
+}
+
+#[test]
+fn many_tokens_get_the_bytes_that_each_gets_alone() -> Result<()> {
+    // A long run, padding, scattered slots, and a run that starts inside a page.
+    let slots = (0..150).chain([-1]).chain((0..30).map(|n| 300 + n * 7 % 30)).chain(203..250);
+    let slots = Vec::from_iter(slots);
+    let (tokens, mut random) = (slots.len() as u64, fastrand::Rng::with_seed(1));
+    for (device, heads, size) in [
+        (Device::cpu(), 1, 64),
+        (unshared(kernels::best()), 5, 96),
+        (Device::cpu(), 9, 128),
+        (unshared(Box::new(Fallback::new())), 2, 32),
+    ] {
+        let shape = [tokens, heads, size];
+        let values = Vec::from_iter((0..tokens * heads * size).map(|_| random.f32() - 0.5));
+        let (input, slots) = (device.tensor(&values, &shape)?, device.tensor(&slots, &[tokens])?);
+        let rope = device.rope(&Rope::new(RopeMode::Neox, 20, 1e4))?;
+        let outcome = |cache: &Cache<'static>, at_a_time: u64| -> Result<Vec<Vec<u8>>> {
+            let outputs = [device.zeros(DType::Bf16, &shape)?, device.zeros(DType::F32, &shape)?];
+            for first in (0..tokens).step_by(at_a_time as usize) {
+                let part = |all: &Tensor<'static>| all.narrow(0, first, at_a_time);
+                let (input, slots) = (part(&input)?, part(&slots)?);
+                device.run(&cache.append(&input, &input, &slots)?.rope(&slots, &rope))?;
+                device.run(&cache.read_slots(
+                    &slots,
+                    &part(&outputs[0])?,
+                    &part(&outputs[1])?,
+                )?)?;
+            }
+            let written = outputs.iter().chain([&cache.k]).chain(&cache.v).map(Tensor::buffer);
+            written.map(|buffer| buffer.read(0, buffer.len())).collect()
+        };
+        let pages = [12, 32, heads, size];
+        for (n, (a, b)) in caches(&device, pages)?.iter().zip(&caches(&device, pages)?).enumerate()
+        {
+            let (together, alone) = (outcome(a, tokens)?, outcome(b, 1)?);
+            assert!(together.iter().all(|bytes| bytes.iter().any(|&byte| byte != 0)));
+            assert!(together == alone, "cache {n} differs with {heads} heads of {size}");
+        }
     }
     Ok(())
 }

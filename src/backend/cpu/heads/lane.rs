@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::bundles::Capacity;
 use super::remedied::{ExactCopies, Remedied};
-use super::{Batch, Room};
+use super::{Room, Round};
 use crate::DType;
 use crate::backend::cpu::Context;
 use crate::backend::cpu::convert::{as_f32, convert};
@@ -34,11 +34,13 @@ pub(super) struct Lane<'a> {
     pub remedied: Option<Remedied<'a>>,
 }
 
-/// The same `heads` of each token of a batch, as rows. Only a single token can lack a side, or have
+/// The same `heads` of each token of a round, as rows. Only a single token can lack a side, or have
 /// an exact copy to come from or to go to.
 pub(super) struct Tiles<'a> {
-    pub src: Option<View<'a, false>>,
-    pub outputs: [Option<View<'a, true>>; 2],
+    pub src: Option<&'a View<'a, false>>,
+    pub outputs: &'a [Option<View<'a, true>>; 2],
+    /// Where those heads start in the views.
+    pub first_row: usize,
     pub copies: Option<&'a ExactCopies<'a>>,
     pub heads: Range<usize>,
 }
@@ -46,7 +48,7 @@ pub(super) struct Tiles<'a> {
 /// Some of the rows of [`Tiles`].
 #[derive(Clone, Copy)]
 struct Piece<'a> {
-    batch: &'a Batch<'a>,
+    round: &'a Round<'a>,
     heads: &'a Range<usize>,
     first_row: usize,
     size: Size,
@@ -139,40 +141,54 @@ impl<'a> Lane<'a> {
     pub fn process(
         &self,
         kernels: &dyn Kernels,
-        batch: &Batch<'_>,
+        round: &Round<'_>,
         room: &Room<'_>,
         tiles: &Tiles<'_>,
     ) {
-        let Tiles { src, outputs, copies, heads } = tiles;
+        let &Tiles { src, outputs, first_row: first, copies, ref heads } = tiles;
         let (from_copy, to_copy) = copies.unwrap_or(&(None, None));
         if heads.is_empty() || outputs.iter().all(Option::is_none) && to_copy.is_none() {
             return;
         }
-        let size = Size { rows: batch.tokens.len() * heads.len(), ..self.size };
+        let size = Size { rows: round.tokens.len() * heads.len(), ..self.size };
         let (whole, targets) =
-            (Piece { batch, heads, first_row: 0, size }, outputs.iter().flatten());
-        let Some(src) = src else { return targets.for_each(|out| out.clear(kernels, size)) };
+            (Piece { round, heads, first_row: 0, size }, outputs.iter().flatten());
+        let Some(src) = src else {
+            return targets.for_each(|out| out.at(first, 0).clear(kernels, size));
+        };
         match self.way {
             Way::Converted => targets.for_each(|out| {
-                convert_columns(kernels, &src.codes, &out.codes, size.rows, 0..size.width);
+                convert_columns(
+                    kernels,
+                    &src.codes.at(first, 0),
+                    &out.codes.at(first, 0),
+                    size.rows,
+                    0..size.width,
+                );
             }),
-            Way::Rotated => targets
-                .for_each(|out| self.rotate(kernels, &src.codes.tile, &out.codes.tile, &whole)),
+            Way::Rotated => targets.for_each(|out| {
+                self.rotate(
+                    kernels,
+                    &src.codes.tile.at(first, 0),
+                    &out.codes.tile.at(first, 0),
+                    &whole,
+                )
+            }),
             Way::Staged(most) => {
                 let weight =
                     self.weight.map(|weight| self.per_element(kernels, &weight, room.weight));
-                let copy = from_copy.map(|copy| View::plain(copy.at(heads.start, 0)));
+                let copy = from_copy.map(View::plain);
                 for (row, column, size) in size.pieces(most) {
                     let (src, piece) = (
-                        copy.as_ref().unwrap_or(src).at(row, column),
+                        copy.as_ref().unwrap_or(src).at(first + row, column),
                         Piece { first_row: row, size, ..whole },
                     );
                     let values = self.stages(kernels, room, weight, &src, &piece);
                     if let Some(copy) = to_copy {
-                        convert(kernels, &values, &copy.at(heads.start + row, 0), size);
+                        convert(kernels, &values, &copy.at(first + row, 0), size);
                     }
                     for (out, &keeps_bits) in outputs.iter().zip(&self.keeps_bits) {
-                        let Some(out) = out.as_ref().map(|out| out.at(row, column)) else {
+                        let Some(out) = out.as_ref().map(|out| out.at(first + row, column)) else {
                             continue;
                         };
                         let mut encoded = 0..size.width;
@@ -233,7 +249,7 @@ impl<'a> Lane<'a> {
         }
         if let Some(position_scale) = self.position_scale {
             piece.for_each_token(|token, _, row, size| {
-                let factor = position_scale.at(piece.batch.tokens[token].positions[0]) as f32;
+                let factor = position_scale.at(piece.round.tokens[token].positions[0]) as f32;
                 kernels.scale(&values.at(row, 0), &scratch.at(row, 0), size, &Scaling::by(factor));
             });
             values = scratch.input();
@@ -269,7 +285,7 @@ impl<'a> Lane<'a> {
         piece.for_each_token(|token, _, row, size| {
             let (from, to) = (from.at(row, rotated.start), to.at(row, rotated.start));
             let size = Size { width: rotated.len(), ..size };
-            kernels.rotate(&from, &to, size, is_adjacent, piece.batch.turns_of(token));
+            kernels.rotate(&from, &to, size, is_adjacent, piece.round.turns_of(token));
         });
     }
 

@@ -1,4 +1,4 @@
-//! Every pass over heads, a batch of tokens at a time. A token's sines serve all its heads, which go
+//! Every pass over heads, a round of tokens at a time. A token's sines serve all its heads, which go
 //! through the stages a tile at a time, each head a row.
 
 mod angles;
@@ -21,13 +21,13 @@ use crate::MAX_HEAD_SIZE;
 use crate::op::{Heads, Memory, Operand};
 
 /// The most tokens that are located together: some cache lines of a transposed cache.
-const BATCH: usize = 128;
-/// Fewer tokens don't repay the scratch that a batch needs.
-const FEWEST_BATCHED: u64 = 4;
+const ROUND: usize = 128;
+/// Fewer tokens don't repay the scratch that a round needs.
+const SHORTEST_ROUND: u64 = 8;
 /// The f32 numbers for the turns of several tokens.
 const TURNS: usize = 4 * TILE;
-/// The most scratch that batches take, whose heads fit in a tile.
-const BATCHED_FLOATS: usize = TURNS + 3 * TILE + 3 * MOST_PACKED_BYTES / 4;
+/// The most scratch that rounds take, whose heads fit in a tile.
+const ROUND_FLOATS: usize = TURNS + 3 * TILE + 3 * MOST_PACKED_BYTES / 4;
 
 pub(super) struct Pass<'a> {
     context: Context<'a>,
@@ -44,8 +44,8 @@ pub(super) struct Pass<'a> {
     /// What each token is cut into, and how many such parts there are in all.
     parts: u64,
     units: u64,
-    /// The most tokens in a batch, and the most that have their turns at a time.
-    batch: usize,
+    /// The most tokens in a round, and the most that have their turns at a time.
+    round: usize,
     turning: usize,
     /// The f32 numbers that scratch has for each head, for a tile, for a second tile, and for what
     /// each side packs.
@@ -68,7 +68,7 @@ struct Token {
 }
 
 /// Tokens that follow each other.
-struct Batch<'a> {
+struct Round<'a> {
     pass: &'a Pass<'a>,
     tokens: &'a [Token],
     /// Those of each token, for a lane that rotates.
@@ -76,7 +76,7 @@ struct Batch<'a> {
     turns_a_token: usize,
 }
 
-impl<'a> Batch<'a> {
+impl<'a> Round<'a> {
     #[inline]
     fn part(&self, tokens: Range<usize>) -> Self {
         Self { turns: self.turns_of(tokens.start), tokens: &self.tokens[tokens], ..*self }
@@ -127,10 +127,10 @@ impl<'a> Pass<'a> {
             shape: list.shape,
             strides: list.strides,
         };
-        let is_batched = tokens >= FEWEST_BATCHED && parts == 1 && head <= TILE;
-        let batch = if is_batched { tokens.min(BATCH as u64) as usize } else { 1 };
+        let has_rounds = tokens >= SHORTEST_ROUND && parts == 1 && head <= TILE;
+        let round = if has_rounds { tokens.min(ROUND as u64) as usize } else { 1 };
         let turning =
-            op.rotation.map_or(1, |_| batch.min(1 << (TURNS / (2 * head).max(1)).max(1).ilog2()));
+            op.rotation.map_or(1, |_| round.min(1 << (TURNS / (2 * head).max(1)).max(1).ilog2()));
         let mut pass = Self {
             context,
             lanes: ArrayVec::new(),
@@ -143,7 +143,7 @@ impl<'a> Pass<'a> {
             tokens: op.tokens,
             parts,
             units: tokens.saturating_mul(parts),
-            batch,
+            round,
             turning,
             room: [head, head.max(TILE), 0, 0],
         };
@@ -151,8 +151,8 @@ impl<'a> Pass<'a> {
         if pass.lanes.iter().any(Lane::needs_spare) {
             pass.room[2] = pass.room[1];
         }
-        for lane in pass.lanes.iter_mut().filter(|_| is_batched) {
-            lane.capacity = Capacity::of(lane, if lane.rotates() { turning } else { batch });
+        for lane in pass.lanes.iter_mut().filter(|_| has_rounds) {
+            lane.capacity = Capacity::of(lane, if lane.rotates() { turning } else { round });
             pass.room[3] =
                 pass.room[3].max(lane.capacity.bytes.div_ceil(4).next_multiple_of(2 * LANES));
         }
@@ -166,7 +166,7 @@ impl<'a> Pass<'a> {
             ..=1792 => Self::run_within::<1792>,
             1793..=4096 => Self::run_within::<4096>,
             4097..=16_384 => Self::run_within::<16_384>,
-            16_385..=BATCHED_FLOATS => Self::run_within::<BATCHED_FLOATS>,
+            16_385..=ROUND_FLOATS => Self::run_within::<ROUND_FLOATS>,
             _ => Self::run_within::<{ 5 * MAX_HEAD_SIZE as usize }>,
         };
         self.context.share(self.units, |range| run(self, range));
@@ -188,29 +188,29 @@ impl<'a> Pass<'a> {
         let (weight, values, spare) = (take(head), take(tile), take(spare));
         let room =
             Room { weight, values, spare, packed: [take(packed), take(packed), take(packed)] };
-        let (mut unit, mut tokens) = (range.start, ArrayVec::<_, BATCH>::new());
+        let (mut unit, mut tokens) = (range.start, ArrayVec::<_, ROUND>::new());
         while unit < range.end {
             let (first, part) = (unit / self.parts, unit % self.parts);
             let (batch, number) = (first / self.tokens, first % self.tokens);
-            // Ending at a multiple keeps the following batches aligned with pages and lines.
-            let most = self.batch as u64 - number % self.batch as u64;
+            // Ending at a multiple keeps the following rounds aligned with pages and lines.
+            let most = self.round as u64 - number % self.round as u64;
             let count = most.min(range.end - unit).min(self.tokens - number);
             tokens.clear();
-            tokens.extend((number..number + count).map(|number| self.token(batch, number)));
-            self.run_batch(&tokens, part, &room, bytemuck::cast_slice_mut(turns));
+            (number..number + count).for_each(|number| tokens.push(self.token(batch, number)));
+            self.run_round(&tokens, part, &room, bytemuck::cast_slice_mut(turns));
             unit += count;
         }
     }
 
     /// Takes one `part` of each token's heads.
-    fn run_batch(&self, tokens: &[Token], part: u64, room: &Room<'_>, turns: &mut [Turn]) {
-        let run = |rotates: bool, batch: Batch<'_>| {
+    fn run_round(&self, tokens: &[Token], part: u64, room: &Room<'_>, turns: &mut [Turn]) {
+        let run = |rotates: bool, round: Round<'_>| {
             for lane in self.lanes.iter().filter(|lane| lane.rotates() == rotates) {
                 let (all, part) = (lane.size.rows, part as usize);
                 let share = all.div_ceil(self.parts as usize);
                 lane.run(
                     &self.context,
-                    &batch,
+                    &round,
                     room,
                     all.min(part * share)..all.min((part + 1) * share),
                 );
@@ -227,10 +227,10 @@ impl<'a> Pass<'a> {
                         &mut turns[n * turns_a_token..],
                     );
                 }
-                run(true, Batch { pass: self, tokens, turns, turns_a_token });
+                run(true, Round { pass: self, tokens, turns, turns_a_token });
             }
         }
-        run(false, Batch { pass: self, tokens, turns: &[], turns_a_token: 0 });
+        run(false, Round { pass: self, tokens, turns: &[], turns_a_token: 0 });
     }
 
     #[inline]

@@ -1,6 +1,6 @@
 //! What a lane has of its cache's remedies.
 
-use super::{Batch, Token};
+use super::{Round, Token};
 use crate::backend::cpu::Context;
 use crate::backend::cpu::remedies::{self, Copies};
 use crate::backend::cpu::side::Place;
@@ -38,7 +38,7 @@ impl<'a> Remedied<'a> {
         self.balance.filter(|_| if undoes { self.stages.unbalances } else { self.stages.balances })
     }
 
-    pub fn copies(&self, tokens: &Batch<'_>, token: &Token) -> ExactCopies<'a> {
+    pub fn copies(&self, round: &Round<'_>, token: &Token) -> ExactCopies<'a> {
         let Place { batch, number, index } = token.place;
         let slot = |entries: u64| match self.rows {
             Some((count, sharers)) => {
@@ -49,7 +49,7 @@ impl<'a> Remedied<'a> {
         let written = self.written.as_ref().and_then(|all| match self.stages.claims_lines {
             true => {
                 let (pass, later) =
-                    (tokens.pass, |distance| tokens.pass.index(batch, number + distance));
+                    (round.pass, |distance| round.pass.index(batch, number + distance));
                 all.claim(slot(all.entries)?, pass.tokens - 1 - number, later)
             }
             false => all.find(slot(all.entries)?),

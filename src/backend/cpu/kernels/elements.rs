@@ -155,8 +155,16 @@ impl Element for Bf16 {
     #[inline(always)]
     fn write<S: Isa>(self, isa: S, values: Block<S>, to: Sink<'_>) {
         let mut rounded = [u16x16::splat(isa, 0); 4];
-        for (rounded, &x) in rounded.iter_mut().zip(&values) {
-            *rounded = nearest_bf16(x).bitcast();
+        // One look at the sum is quicker than one at each vector, and a NaN is rare.
+        let sum = (values[0] + values[1]) + (values[2] + values[3]);
+        if sum.simd_eq(sum).all_true() {
+            for (rounded, &x) in rounded.iter_mut().zip(&values) {
+                *rounded = number_to_bf16(x).bitcast();
+            }
+        } else {
+            for (rounded, &x) in rounded.iter_mut().zip(&values) {
+                *rounded = nearest_bf16(x).bitcast();
+            }
         }
         to.store(0, rounded[0].unzip_high(rounded[1]).to_bytes());
         to.store(VECTOR, rounded[2].unzip_high(rounded[3]).to_bytes());
@@ -167,9 +175,14 @@ impl Element for Bf16 {
 #[inline(always)]
 pub(super) fn nearest_bf16<S: Isa>(x: f32x8<S>) -> i32x8<S> {
     const QUIET: i32 = 0x0040_0000;
-    // Just under half a step, and one more for an odd result, rounds ties to even.
+    x.simd_eq(x).select(number_to_bf16(x), x.bitcast::<i32x8<S>>() | QUIET)
+}
+
+/// Just under half a step, and one more for an odd result, rounds ties to even.
+#[inline(always)]
+fn number_to_bf16<S: Isa>(x: f32x8<S>) -> i32x8<S> {
     let bits: i32x8<S> = x.bitcast();
-    x.simd_eq(x).select(bits + 0x7fff + ((bits >> 16) & 1), bits | QUIET)
+    bits + 0x7fff + ((bits >> 16) & 1)
 }
 
 /// Codes that are multiplied by `factor`: the scale when reading, and its reciprocal when writing.
