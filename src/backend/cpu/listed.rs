@@ -17,22 +17,26 @@ pub(super) struct Listed<'a> {
 }
 
 impl<'a> Listed<'a> {
-    #[inline]
-    pub fn new(kernels: &'a dyn Kernels, from: Input<'a>, to: Output<'a>, size: Size) -> Self {
-        Self { kernels, from, to, size: size.joined_in(&from, &to), offsets: ArrayVec::new() }
+    #[inline(always)]
+    pub fn new(kernels: &'a dyn Kernels, (from, to): (Input<'a>, Output<'a>)) -> Self {
+        Self { kernels, from, to, size: Size { rows: 0, width: 0 }, offsets: ArrayVec::new() }
     }
 
-    /// Has the tile copied, at the latest by the next flush, with each side moved by its offset.
-    #[inline]
-    pub fn push(&mut self, offsets: [u64; 2]) {
-        if self.offsets.is_full() {
+    /// Has so much of the tile copied by the next flush, with each side moved by its offset.
+    #[inline(always)]
+    pub fn push(&mut self, size: Size, offsets: [u64; 2]) {
+        if size != self.size || self.offsets.is_full() {
             self.flush();
+            self.size = size;
         }
         self.offsets.push(offsets);
     }
 
     pub fn flush(&mut self) {
-        self.kernels.copy_listed(&self.from, &self.to, self.size, &self.offsets);
-        self.offsets.clear();
+        let Self { kernels, from, to, size, offsets } = self;
+        if !offsets.is_empty() {
+            kernels.copy_listed(from, to, size.joined_in(from, to), offsets);
+            offsets.clear();
+        }
     }
 }

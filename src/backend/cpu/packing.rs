@@ -60,47 +60,45 @@ impl<'a, const WRITABLE: bool> Plane<'a, WRITABLE> {
         direct: impl Fn(Tile<'a, WRITABLE>, Output<'a>) -> (Input<'a>, Output<'a>),
     ) {
         let Self { heads: Runs { tile, run, .. }, mut size, offsets, token_stride } = *self;
-        let listing = |own, packed, size| {
-            let (from, to) = direct(own, packed);
-            Listed::new(kernels, from, to, size)
-        };
         let pair = |own: u64, packed: usize| match WRITABLE {
             true => [packed as u64, own],
             false => [own, packed as u64],
         };
         let token_bytes = size.rows * packed.pitch;
         if !is_head_major(&self.heads, token_stride) {
-            let mut listed = listing(tile, packed, size);
-            (0..).zip(offsets).for_each(|(n, &own)| listed.push(pair(own, n * token_bytes)));
+            let mut listed = Listed::new(kernels, direct(tile, packed));
+            (0..).zip(offsets).for_each(|(n, &own)| listed.push(size, pair(own, n * token_bytes)));
             return listed.flush();
         }
         let is_strided = run == 1 && !tile.is_dense();
         if is_strided && size.width.checked_mul(tile.step) == Some(tile.pitch) {
             size = Size { rows: 1, width: size.rows * size.width };
         }
-        // From here on, each row is a token.
-        let mut rest = Tile { pitch: token_bytes, ..packed };
+        // From here on, a row is one token's part of a head: one run, or else all of it.
+        let (width, parts) = if run > 1 { (run, size.width / run) } else { (size.width, 1) };
+        let rows =
+            (Tile { pitch: token_stride as usize, ..tile }, Tile { pitch: token_bytes, ..packed });
+        let (mut listed, mut first) = (Listed::new(kernels, direct(rows.0, rows.1)), 0);
         for stretch in self.stretches() {
-            let own = Tile { pitch: token_stride as usize, ..tile.moved(stretch[0]) };
-            let tokens =
-                Size { rows: stretch.len(), width: if run > 1 { run } else { size.width } };
-            let heads = (0..size.rows).map(|head| (head * tile.pitch, head * packed.pitch));
-            if is_strided {
-                for (at, packed_at) in heads {
-                    let (from, to) = direct(own.moved(at as u64), rest.moved(packed_at as u64));
+            let tokens = Size { rows: stretch.len(), width };
+            for head in 0..size.rows {
+                let (own, at) =
+                    (stretch[0] + (head * tile.pitch) as u64, first + head * packed.pitch);
+                if is_strided {
+                    let (from, to) = direct(rows.0.moved(own), rows.1.moved(at as u64));
                     convert(kernels, &from, &to, tokens);
+                    continue;
                 }
-            } else {
-                let (mut listed, bytes) = (listing(own, rest, tokens), own.bytes(tokens.width));
-                for (at, packed_at) in heads {
-                    for n in 0..size.width / tokens.width {
-                        listed.push(pair((at + n * tile.step) as u64, packed_at + n * bytes));
-                    }
+                for part in 0..parts {
+                    listed.push(
+                        tokens,
+                        pair(own + (part * tile.step) as u64, at + part * tile.bytes(width)),
+                    );
                 }
-                listed.flush();
             }
-            rest = rest.at(stretch.len(), 0);
+            first += stretch.len() * token_bytes;
         }
+        listed.flush();
     }
 }
 

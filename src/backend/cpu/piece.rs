@@ -80,10 +80,13 @@ impl Piece<'_> {
     #[inline(never)]
     fn listed_rows(&self, context: &Context<'_>) {
         let Self { src, dst, size, .. } = *self;
-        let mut listed = Listed::new(context.kernels, src, dst, Size { rows: 1, ..size });
+        let mut listed = Listed::new(context.kernels, (src, dst));
         self.for_each_row(context, 0..size.rows, |row, from, to| {
             let own = [src.pitch, dst.pitch].map(|pitch| (row * pitch) as u64);
-            listed.push([from.wrapping_add(own[0]), to.wrapping_add(own[1])]);
+            listed.push(
+                Size { rows: 1, ..size },
+                [from.wrapping_add(own[0]), to.wrapping_add(own[1])],
+            );
         });
         listed.flush();
     }

@@ -80,8 +80,7 @@ impl Capacity {
             outputs().map(|out| out.head_bytes(width)).fold(lane.src.head_bytes(width), usize::max);
         let (bytes, heads) = match lane.src.is_head_major() || outputs().any(Side::is_head_major) {
             true => (HEAD_MAJOR_BYTES, (HEAD_MAJOR_BYTES / (tokens * head)).clamp(1, all)),
-            // Packing would keep a wide token's reads and writes from overlapping, for no gain.
-            false if all * width >= TILE => return Self::NONE,
+            false if lane.is_wide() => return Self::NONE,
             false => (PACKED_BYTES, all),
         };
         // A power of two of tokens ends where pages and cache lines do.
@@ -108,6 +107,12 @@ impl Lane<'_> {
             }
             _ => self.run_several(context, round, room),
         }
+    }
+
+    /// Whether a token fills a tile by itself. Packing keeps reads and writes from overlapping, so it
+    /// then pays only for neighbours in head-major memory.
+    fn is_wide(&self) -> bool {
+        self.size.rows * self.size.width >= TILE
     }
 
     #[inline]
@@ -188,9 +193,11 @@ impl Located<'_> {
         let joins_tokens = lane.src.joins_tokens(lane.size)
             && lane.each_output().all(|(_, out)| out.joins_tokens(lane.size));
         while !tokens.is_empty() {
-            let runs_on = |&n: &usize| joins_tokens && trails.iter().all(|own| own.runs_on_to(n));
-            let as_they_lie = 1 + tokens.clone().skip(1).take_while(runs_on).count();
-            let (count, heads) = match as_they_lie >= most.min(tokens.len()) {
+            let runs_on = |&n: &usize| trails.iter().all(|own| own.runs_on_to(n));
+            let later = tokens.start + 1..tokens.end;
+            let as_they_lie = 1 + later.clone().take_while(|n| joins_tokens && runs_on(n)).count();
+            let gains_nothing = lane.is_wide() && !later.take(1).any(|n| runs_on(&n));
+            let (count, heads) = match gains_nothing || as_they_lie >= most.min(tokens.len()) {
                 true => (as_they_lie, all),
                 false => (most.min(tokens.len()), most_heads),
             };

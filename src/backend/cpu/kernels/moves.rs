@@ -5,7 +5,7 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{u8x16, u16x8, u32x4};
 
-use super::{Isa, LINE, Span};
+use super::{Isa, LINE, Span, VECTOR};
 use crate::backend::cpu::tile::{Input, Output, Size, Tile};
 
 /// The bytes on a side of the blocks that are transposed in registers.
@@ -26,12 +26,9 @@ pub(super) fn copy_listed<S: Isa>(
     // The first entries have none before them to ask for theirs.
     for &[source, sink] in offsets.iter().take(lead).skip(1) {
         for row in 0..size.rows {
-            let first = [from.moved(source).row_address(row), to.moved(sink).row_address(row)];
-            for at in (0..bytes).step_by(LINE).chain([bytes - 1]) {
-                isa.prefetch(first[0].wrapping_add(at));
-                if !to.streams {
-                    isa.prefetch(first[1].wrapping_add(at));
-                }
+            fetch(isa, from.moved(source).row_address(row), bytes);
+            if !to.streams {
+                fetch(isa, to.moved(sink).row_address(row), bytes);
             }
         }
     }
@@ -39,11 +36,27 @@ pub(super) fn copy_listed<S: Isa>(
         let [later_source, later_sink] = offsets[(n + lead).min(offsets.len() - 1)];
         let (later_from, later_to) = (from.moved(later_source), to.moved(later_sink));
         let (from, to) = (from.moved(source), to.moved(sink));
+        // The usual run of a key page is one load and one store, which anything more would outweigh.
+        if bytes == VECTOR / 2 {
+            for row in 0..size.rows {
+                isa.prefetch(later_from.row_address(row));
+                isa.prefetch(later_to.row_address(row));
+                to.row(row, VECTOR / 2).store_half(0, from.row(row, VECTOR / 2).load_half(isa, 0));
+            }
+            continue;
+        }
         for row in 0..size.rows {
             let (source, sink) = (from.row(row, bytes), destination(&to, row, bytes));
             let later = [later_from.row_address(row), later_to.row_address(row)];
             sink.copy_fetching(isa, source, later);
         }
+    }
+}
+
+#[inline(always)]
+fn fetch<S: Isa>(isa: S, address: usize, bytes: usize) {
+    for line in 0..(address % LINE + bytes).div_ceil(LINE) {
+        isa.prefetch(address.wrapping_add(line * LINE));
     }
 }
 
