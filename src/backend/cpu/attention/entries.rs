@@ -176,7 +176,27 @@ pub(super) struct Listing {
 impl Listing {
     fn clear(&mut self) {
         self.stretches.clear();
-        (self.rows, self.tokens) = (0, 0..0);
+        (self.rows, self.are_copies, self.tokens) = (0, false, 0..0);
+    }
+
+    #[inline]
+    fn append(
+        &mut self,
+        caches: [&Cache<'_>; 2],
+        entries: Range<usize>,
+        offsets: [Offsets; 2],
+        tokens: &Range<usize>,
+    ) {
+        let row = self.rows;
+        (self.rows, self.tokens) = (row + entries.len(), hull(self.tokens.clone(), tokens.clone()));
+        if let Some(last) = self.stretches.last_mut()
+            && last.entries.end == entries.start
+            && later(caches, last.offsets, last.entries.len()) == offsets
+        {
+            last.entries.end = entries.end;
+        } else {
+            self.stretches.push(Stretch { entries, row, offsets });
+        }
     }
 
     /// The rows that hold some of `entries`.
@@ -219,24 +239,14 @@ impl Attender<'_> {
         entries: Range<usize>,
         mut visit: impl FnMut(&Listing, &Listing),
     ) {
-        let [mut due, mut tile] = [&mut Listing::default(), &mut Listing::default()];
-        let mut list =
-            |mut entries: Range<usize>, mut offsets, tokens: &Range<usize>, are_copies| {
-                while !entries.is_empty() {
-                    if tile.rows == self.room.rows || tile.rows > 0 && tile.are_copies != are_copies
-                    {
-                        visit(due, tile);
-                        swap(&mut due, &mut tile);
-                        tile.clear();
-                    }
-                    let len = entries.len().min(self.room.rows - tile.rows);
-                    (tile.are_copies, tile.tokens) =
-                        (are_copies, hull(tile.tokens.clone(), tokens.clone()));
-                    self.append(tile, entries.start..entries.start + len, offsets);
-                    (entries.start, offsets) =
-                        (entries.start + len, self.later(are_copies, offsets, len));
-                }
-            };
+        // The tile that is due, and the one that is being filled.
+        let mut tiles = [&mut Listing::default(), &mut Listing::default()];
+        let mut hand_over = |[due, tile]: &mut [&mut Listing; 2]| {
+            visit(due, tile);
+            swap(due, tile);
+            tile.clear();
+        };
+        let caches = self.caches(false);
         let mut copied = self.copied(block, &entries).into_iter().peekable();
         let mut shown_copies = ArrayVec::<_, { LINES as usize }>::new();
         for first in entries.clone().step_by(ENTRIES) {
@@ -247,16 +257,31 @@ impl Attender<'_> {
                 }
                 chunk.unmasked &= !(1 << (entry - first));
             }
-            self.for_each_stretch(block, &chunk, |run, offsets| {
-                list(run, offsets, &chunk.tokens, false)
+            self.for_each_stretch(block, &chunk, |mut entries, mut offsets| {
+                while !entries.is_empty() {
+                    let len = entries.len().min(self.room.rows - tiles[1].rows);
+                    tiles[1].append(
+                        caches,
+                        entries.start..entries.start + len,
+                        offsets,
+                        &chunk.tokens,
+                    );
+                    (entries.start, offsets) = (entries.start + len, later(caches, offsets, len));
+                    if tiles[1].rows == self.room.rows {
+                        hand_over(&mut tiles);
+                    }
+                }
             });
         }
-        for (entry, offsets, tokens) in shown_copies {
-            list(entry..entry + 1, offsets, &tokens, true);
+        for copies in shown_copies.chunks(self.room.rows) {
+            hand_over(&mut tiles);
+            tiles[1].are_copies = true;
+            for &(entry, offsets, ref tokens) in copies {
+                tiles[1].append(self.caches(true), entry..entry + 1, offsets, tokens);
+            }
         }
-        visit(due, tile);
-        due.clear();
-        visit(tile, due);
+        hand_over(&mut tiles);
+        hand_over(&mut tiles);
     }
 
     /// K and V, or their exact copies.
@@ -334,27 +359,15 @@ impl Attender<'_> {
             let offsets = |cache: &Cache<'_>| cache.side.offsets(&self.context, &place);
             let Some((k, v)) = offsets(&self.k).zip(offsets(&self.v)) else { continue };
             for run in ones(chunk.unmasked & page) {
-                let offsets = self.later(false, [k, v], run.start - skipped);
+                let offsets = later(self.caches(false), [k, v], run.start - skipped);
                 visit(chunk.first + run.start..chunk.first + run.end, offsets);
             }
         }
     }
+}
 
-    fn later(&self, are_copies: bool, offsets: [Offsets; 2], entries: usize) -> [Offsets; 2] {
-        let caches = self.caches(are_copies);
-        [0, 1].map(|n| advanced(offsets[n], caches[n].entry_strides, entries))
-    }
-
-    fn append(&self, tile: &mut Listing, entries: Range<usize>, offsets: [Offsets; 2]) {
-        let row = tile.rows;
-        tile.rows += entries.len();
-        if let Some(last) = tile.stretches.last_mut()
-            && last.entries.end == entries.start
-            && self.later(tile.are_copies, last.offsets, last.entries.len()) == offsets
-        {
-            last.entries.end = entries.end;
-        } else {
-            tile.stretches.push(Stretch { entries, row, offsets });
-        }
-    }
+/// The offsets in K and in V of the entry that comes so many later.
+#[inline]
+fn later(caches: [&Cache<'_>; 2], [k, v]: [Offsets; 2], entries: usize) -> [Offsets; 2] {
+    [advanced(k, caches[0].entry_strides, entries), advanced(v, caches[1].entry_strides, entries)]
 }
