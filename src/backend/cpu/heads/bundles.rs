@@ -109,10 +109,10 @@ impl Lane<'_> {
         }
     }
 
-    /// Whether a token fills a tile by itself. Packing keeps reads and writes from overlapping, so it
+    /// Whether a token fills half a tile by itself. Packing keeps reads and writes from overlapping, so it
     /// then pays only for neighbours in head-major memory.
     fn is_wide(&self) -> bool {
-        self.size.rows * self.size.width >= TILE
+        self.size.rows * self.size.width >= TILE / 2
     }
 
     #[inline]

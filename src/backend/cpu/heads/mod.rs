@@ -156,6 +156,10 @@ impl<'a> Pass<'a> {
             pass.room[3] =
                 pass.room[3].max(lane.capacity.bytes.div_ceil(4).next_multiple_of(2 * LANES));
         }
+        // Between tokens that go alone, the angles' arithmetic hides the wait for memory.
+        if pass.lanes.iter().all(|lane| !lane.rotates() || lane.capacity.bytes == 0) {
+            pass.turning = 1;
+        }
         pass
     }
 

@@ -181,7 +181,10 @@ impl<'a, const WRITABLE: bool> Span<'a, WRITABLE> {
     /// These bytes, which are less than a vector, and then zeros.
     #[inline(always)]
     fn load_short<S: Isa>(self, isa: S) -> u8x32<S> {
-        if self.len.is_multiple_of(4) {
+        // A masked access can be slow even where it touches nothing.
+        if self.len == 0 {
+            u8x32::splat(isa, 0)
+        } else if self.len.is_multiple_of(4) {
             // SAFETY: the words are within bounds.
             unsafe { isa.load_words(self.start, self.len / 4) }
         } else {
@@ -257,6 +260,9 @@ impl Sink<'_> {
     /// Fills these bytes, which are less than a vector.
     #[inline(always)]
     fn store_short<S: Isa>(self, bytes: u8x32<S>) {
+        if self.len == 0 {
+            return;
+        }
         if self.len.is_multiple_of(4) {
             // SAFETY: the words are within bounds, and a sink is writable.
             unsafe { bytes.simd.store_words(self.start, self.len / 4, bytes) }
