@@ -42,7 +42,7 @@ pub(crate) struct Kernel {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[expect(clippy::large_enum_variant, reason = "a kernel's operands take more than any family")]
+#[allow(clippy::large_enum_variant, reason = "a kernel's operands take more than any family")]
 pub(crate) enum Family {
     Copy {
         verbatim: bool,
