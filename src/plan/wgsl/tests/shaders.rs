@@ -7,7 +7,7 @@ use naga::AddressSpace;
 use naga::back::{hlsl, msl, spv};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 
-use super::suite::kernels;
+use super::suite::{kernels, remedy_kernels};
 use crate::op::Validate;
 use crate::plan::wgsl::{self, Dialect, Kernel, Limits, params};
 use crate::{AppendKv, DType, Device, Layout, Result, Stages, Tensor};
@@ -115,8 +115,8 @@ fn largest_kernels() -> Result<Vec<Kernel>> {
 fn every_line_and_dtype_is_valid_and_translates_to_spirv_msl_and_hlsl() {
     let (mut lines, mut uses) = (HashSet::new(), HashSet::new());
     let without_numbers = |line: &str| line.replace(|c: char| c.is_ascii_digit(), "");
-    let largest = largest_kernels().unwrap();
-    for (index, kernel) in largest.into_iter().chain(kernels().cloned()).enumerate() {
+    let beyond_the_suite = [largest_kernels().unwrap(), remedy_kernels().unwrap()].concat();
+    for (index, kernel) in beyond_the_suite.into_iter().chain(kernels().cloned()).enumerate() {
         let dialect = Dialect {
             exact_f16_builtins: index % 2 == 1,
             keeps_loops: index % 3 == 1,

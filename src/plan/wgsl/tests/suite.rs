@@ -10,7 +10,9 @@ use crate::conformance::{self, Launch};
 use crate::op::{Call, Memory, Op};
 use crate::plan::wgsl::{self, Family, Kernel, Limits};
 use crate::tensor::Storage;
-use crate::{Backend, Buffer, Device, DeviceInfo, Result, Tensor};
+use crate::{
+    Backend, Buffer, Cache, DType, Device, DeviceInfo, Formats, Result, Rope, RopeMode, Tensor,
+};
 
 /// What the planner made of one call.
 struct Planned {
@@ -91,14 +93,18 @@ impl Engine for DryRun {
     }
 }
 
-/// Each valid case of the generated suite, by name, on WebGPU's default limits.
-static SUITE: LazyLock<Vec<(String, Planned)>> = LazyLock::new(|| {
+fn dry_run() -> (Arc<DryRun>, Device) {
     let engine = Arc::new(DryRun {
         info: DeviceInfo { backend: Backend::Wgpu, ..Device::reference().info().clone() },
         buffers: Mutex::default(),
         planned: Mutex::default(),
     });
-    let device = Device::new(engine.clone());
+    (Arc::clone(&engine), Device::new(engine))
+}
+
+/// Each valid case of the generated suite, by name, on WebGPU's default limits.
+static SUITE: LazyLock<Vec<(String, Planned)>> = LazyLock::new(|| {
+    let (engine, device) = dry_run();
     let plan = |recipe: conformance::Recipe| {
         let case = recipe.draft();
         block_on(case.execute(&device, Launch::Direct)).unwrap();
@@ -110,6 +116,27 @@ static SUITE: LazyLock<Vec<(String, Planned)>> = LazyLock::new(|| {
 pub(super) fn kernels() -> impl Iterator<Item = &'static Kernel> {
     let mut seen = HashSet::new();
     SUITE.iter().flat_map(|(_, planned)| &planned.prepared).filter(move |&k| seen.insert(k))
+}
+
+/// Gives the kernels of each call on a balanced and exact cache, which no case can describe.
+pub(super) fn remedy_kernels() -> Result<Vec<Kernel>> {
+    let (engine, device) = dry_run();
+    let mut kernels = Vec::new();
+    let mut keep = |()| kernels.extend(engine.planned.lock().unwrap().take().unwrap().prepared);
+    let table = device.rope(&Rope::new(RopeMode::Neox, 64, 1e4))?;
+    let heads = || device.zeros(DType::F32, &[8, 2, 64]);
+    let (k, v, slots) = (heads()?, heads()?, device.zeros(DType::I32, &[8])?);
+    let formats = "q4_0+hadamard=32+balanced+exact".parse::<Formats>()?;
+    let cache = Cache::zeros(&device, formats, [1, 8, 2, 64])?;
+    keep(device.run(&cache.append(&k, &v, &slots)?)?);
+    keep(device.run(&cache.attend(&k, &v)?)?);
+    keep(device.run(&cache.read_slots(&slots, &k, &v)?)?);
+    keep(device.run(&cache.shift(&slots, &table))?);
+    keep(device.run(&cache.shift(&slots, &table).rows(&slots))?);
+    for call in cache.move_slots(&slots, &slots).calls() {
+        keep(device.run(&call)?);
+    }
+    Ok(kernels)
 }
 
 #[test]
