@@ -260,6 +260,11 @@ impl Formats {
         let given = |own: Format, Format { balanced, exact, .. }| Format { balanced, exact, ..own };
         Ok(Self { keys: given(keys, self.keys), values: given(values, self.values) })
     }
+
+    /// Says whether a cache keeps [exact](Format::exact) copies, which either format can ask for.
+    pub const fn is_exact(self) -> bool {
+        self.keys.exact || self.values.exact
+    }
 }
 
 impl<F: Into<Format>> From<F> for Formats {

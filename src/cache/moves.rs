@@ -81,8 +81,8 @@ impl<'m> Cache<'m> {
 
     /// Refuses what [`MoveKv`] can't see in the tensors: other remedies, or missing values.
     fn require_alike(&self, dst: &Self) -> Result<()> {
-        let transforms = |Formats { keys, values }| {
-            (keys.hadamard, values.hadamard, keys.balanced, keys.exact || values.exact)
+        let transforms = |formats @ Formats { keys, values }| {
+            (keys.hadamard, values.hadamard, keys.balanced, formats.is_exact())
         };
         let expected = match (&self.v, &dst.v) {
             (Some(_), None) | (None, Some(_)) => "have values if `src` has, and only then".into(),

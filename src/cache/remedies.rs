@@ -109,7 +109,7 @@ impl Formats {
     /// For keys of this `shape`, if these formats have any remedies that take memory.
     pub(super) fn remedies(self, shape: [u64; 4], value_size: u64) -> Option<RemedyLayout> {
         let ([pages, _, heads, head_size], is_balanced) = (shape, self.keys.balanced);
-        let sequences = (self.keys.exact || self.values.exact).then_some(pages);
+        let sequences = self.is_exact().then_some(pages);
         let layout = RemedyLayout { heads, sizes: [head_size, value_size], is_balanced, sequences };
         (is_balanced || sequences.is_some()).then_some(layout)
     }

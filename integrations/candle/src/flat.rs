@@ -134,10 +134,10 @@ impl KvCache {
             Some(room) if len <= room.capacity => room,
             _ => grown.insert(self.grown(k_shape, v_shape[3], len)?),
         };
-        let Formats { keys, values } = room.store.layout.formats;
-        let is_exact = keys.exact || values.exact;
+        let formats = room.store.layout.formats;
+        let (is_exact, is_balanced) = (formats.is_exact(), formats.keys.balanced);
         let is_wanted = |starts: &&Tensor| start == 0 && starts.dims() == [batch];
-        if let Some(starts) = starts.filter(is_wanted).filter(|_| is_exact || keys.balanced) {
+        if let Some(starts) = starts.filter(is_wanted).filter(|_| is_exact || is_balanced) {
             let starts = starts.to_dtype(DType::U32)?.to_vec1()?;
             self.longest = (0..batch).min_by_key(|&sequence| starts[sequence]).unwrap_or(0);
             is_exact.then(|| room.store.start_at(&starts)).transpose()?;

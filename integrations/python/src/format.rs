@@ -74,8 +74,8 @@ pub fn check_format(spec: &str) -> PyResult<()> {
 /// Whether a cache balances its keys, and whether it keeps some tokens exact.
 #[pyfunction]
 pub fn remedies(spec: &str) -> PyResult<(bool, bool)> {
-    let Formats { keys, values } = FormatSpec::get(spec)?.formats;
-    Ok((keys.balanced, keys.exact || values.exact))
+    let formats = FormatSpec::get(spec)?.formats;
+    Ok((formats.keys.balanced, formats.is_exact()))
 }
 
 /// The words of `remedies`: those of the balance, and those for each sequence.
