@@ -84,6 +84,7 @@ KV_INLINE void begin_attention(u32 releases_early, const AttentionArgs& args) {
     // The first tile waits for these, and a layer's weights have pushed them out of the cache.
     prefetch_start(args.lengths.address, (args.batches - 1) * args.lengths.batch + 1);
     prefetch_start(args.indices.address, divide(args.entries, args.page_size) * args.indices.token);
+    prefetch_start(args.k.remedies.header, 4 * (1 + LINES));
     prefetch_start(args.mask.address,
                    (args.tokens - 1) * args.mask.token + args.entries * args.mask.element);
     Thread{}.await_inputs();

@@ -28,8 +28,8 @@ class Portable {
                        [&](u32, u32 number) KV_LAMBDA { return slice.query(0, number); });
         const auto attend = [&](const Sequence& sequence, const Segment& segment) KV_LAMBDA {
             queries.load(sequence.batch, stored_queries(), query_pitch());
-            if (takes_copies(spec, segment.part))
-                queries.score_copies(sequence, stored_queries(), query_pitch());
+            const bool takes_copies = spec.has_copies && segment.part == WHOLE;
+            if (takes_copies) queries.score_copies(sequence, stored_queries(), query_pitch());
             Partial results[QUERIES];
             // Each phase works its addresses out anew. Kept together, they spill on Intel's GPUs.
             for (u32 done = 0; done < segment.tiles; done += PORTABLE_STEP / TILE) {
@@ -47,7 +47,7 @@ class Portable {
                 if (team < teams())
                     results[n].store(queries.result(team, n), spec.v.head_size, chunk);
             }
-            queries.template conclude<2>(teams(), sequence.batch, segment.part);
+            queries.template conclude<2>(teams(), sequence.batch, segment.part, takes_copies);
         };
         Schedule(thread, spec, args).each_segment(slice.share, attend);
     }

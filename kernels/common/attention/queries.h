@@ -136,7 +136,11 @@ struct Queries {
                        for (u32 i = 0; i < 8; i++, from += args.q.element) {
                            if (chunk * 8 + i < spec.k.head_size) x[0][i] = load_float(spec.q, from);
                        }
-                       if (spec.is_balanced && exists) balance(query, number, chunk, x[0]);
+                       if (spec.is_balanced) {
+                           const float product = balance(query, chunk, x[0]);
+                           if (spec.restores_means && exists)
+                               mean_products(number)[chunk] = product;
+                       }
                        transform(x, spec.k.hadamard);
                        if (exists) store_chunk(to + number * pitch + chunk * 8, x[0]);
                    });
@@ -151,7 +155,7 @@ struct Queries {
     }
 
     // Scores a sequence's exact copies with the queries that `load` has put at `loaded`, a thread
-    // for each pair. They are few, and `conclude` weighs them in plain f32 too.
+    // for each pair. They are few, so `weigh_copies` works in plain f32 too.
     KV_INLINE void score_copies(const Sequence& sequence, const float* loaded, u32 pitch) const {
         const Copies keys(args.k.remedies, sequence.batch);
         KV_ROLLED
@@ -161,10 +165,11 @@ struct Queries {
             const u32 number = head * room.width + item % room.count, entry = keys.entry_in(line);
             const Query query = query_of(head, item % room.count);
             const u64 key = keys.address(line) + copy_offset(args.k.remedies, cache_head(query), 0);
-            // The values would otherwise come from memory in several turns, at the very end.
+            // Both would otherwise come from memory in several turns.
             const u64 value = Copies(args.v.remedies, sequence.batch).address(line) +
                               copy_offset(args.v.remedies, cache_head(query), 0);
-            for (u32 byte = 0; byte < 2 * spec.v.head_size; byte += 128) prefetch(value + byte);
+            for (u32 byte = 0; byte < 2 * spec.k.head_size; byte += 64) prefetch(key + byte);
+            for (u32 byte = 0; byte < 2 * spec.v.head_size; byte += 64) prefetch(value + byte);
             float dot = 0.0f;
             for (u32 column = 0; column < spec.k.head_size; column += 8) {
                 float k[8], q[8];
@@ -191,7 +196,7 @@ struct Queries {
 
     // Adds up what `teams` teams have left, and writes it to the output or to its part of scratch.
     template <u32 IN_FLIGHT>
-    KV_INLINE void conclude(u32 teams, u32 batch, u32 part) const {
+    KV_INLINE void conclude(u32 teams, u32 batch, u32 part, bool adds_copies) const {
         thread.sync_group();
         const u32 size = spec.v.head_size;
         each_chunk(size, [&](bool exists, Query query, u32 number, u32 chunk) KV_LAMBDA {
@@ -201,7 +206,7 @@ struct Queries {
             sum.total = exponential(sink - sum.greatest);
             sum.add_all<IN_FLIGHT>(exists ? teams : 0, size, chunk,
                                    [&](u32 team) KV_LAMBDA { return result(team, number); });
-            if (exists && takes_copies(spec, part)) weigh_copies(batch, query, number, chunk, sum);
+            if (exists && adds_copies) weigh_copies<8>(batch, query, number, chunk, sum);
             if (part == WHOLE) return write(sum, batch, query, chunk, exists);
             if (exists) sum.store(in_scratch(part, query), size, chunk);
         });
@@ -234,7 +239,8 @@ struct Queries {
     }
     KV_INLINE float* copy_scores(u32 number) const { return mean_products(number) + mean_words(); }
 
-    KV_INLINE void balance(Query query, u32 number, u32 chunk, float (&x)[8]) const {
+    // Gives the chunk's product with the means.
+    KV_INLINE float balance(Query query, u32 chunk, float (&x)[8]) const {
         const Balance<8> own = load_balance<8>(args.k.remedies, cache_head(query), chunk * 8);
         float product = 0.0f;
         KV_UNROLL
@@ -242,23 +248,27 @@ struct Queries {
             product = multiply_add(x[i], own.means[i], product);
             x[i] *= own.scales[i];
         }
-        if (spec.restores_means) mean_products(number)[chunk] = product;
+        return product;
     }
 
-    KV_INLINE void weigh_copies(u32 batch, Query query, u32 number, u32 chunk, Partial& sum) const {
-        constexpr u32 IN_FLIGHT = 8;
+    // Adds the scored copies to `sum`, or the share of one of several teams.
+    template <u32 IN_FLIGHT>
+    KV_INLINE void weigh_copies(u32 batch, Query query, u32 number, u32 chunk, Partial& sum,
+                                u32 team = 0, u32 teams = 1) const {
+        static_assert(LINES % IN_FLIGHT == 0);
         const float* scores = copy_scores(number);
-        float greatest = LEAST_FLOAT;
-        for (u32 line = 0; line < LINES; line++) greatest = larger(greatest, scores[line]);
-        sum.raise(greatest);
         const Copies values(args.v.remedies, batch);
         const u64 offset = copy_offset(args.v.remedies, cache_head(query), chunk * 8);
         KV_ROLLED
-        for (u32 first = 0; first < LINES; first += IN_FLIGHT) {
+        for (u32 first = team * IN_FLIGHT; first < LINES; first += teams * IN_FLIGHT) {
             Stored stored[IN_FLIGHT];
+            float greatest = LEAST_FLOAT;
             KV_UNROLL
-            for (u32 i = 0; i < IN_FLIGHT; i++)
+            for (u32 i = 0; i < IN_FLIGHT; i++) {
                 stored[i] = load_bytes<16>(values.address(first + i) + offset);
+                greatest = larger(greatest, scores[first + i]);
+            }
+            sum.raise(greatest);
             KV_UNROLL
             for (u32 i = 0; i < IN_FLIGHT; i++) {
                 float value[8];

@@ -7,7 +7,8 @@
 //   shares:     |    0    |    1    |    2    |    3    |    4    |5|
 //
 // Sequences 1 and 2 are whole, so share 1 writes their output. The others leave a partial result in
-// scratch memory for each of their segments, and the merge kernel adds those up.
+// scratch memory for each of their segments, and the merge kernel adds those up. Whichever writes a
+// sequence's output also attends to its exact copies.
 #pragma once
 
 #include "attention/sequence.h"
@@ -16,11 +17,6 @@ namespace kvrope {
 
 // The part of a segment that is a whole sequence.
 constexpr u32 WHOLE = ~0u;
-
-// The segment that starts a sequence also takes its exact copies. See `part_of`.
-KV_INLINE bool takes_copies(const AttentionSpec spec, u32 part) {
-    return spec.has_copies && part % 2 == 1;
-}
 
 // Some of a sequence's tiles. Its segments take them in turns:
 //

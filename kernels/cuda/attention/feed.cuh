@@ -21,6 +21,33 @@ struct Tile {
     u32 flags;
 };
 
+// The entries of a sequence whose exact copies stand in for them. A lane knows those of two lines.
+class CopiedEntries {
+  public:
+    KV_INLINE CopiedEntries(const AttentionSpec spec, const Copies& copies, u32 lane)
+        : has_copies(spec.has_copies) {
+        static_assert(LINES <= 64);
+        if (!has_copies) return;
+        entries[0] = copies.entry_in(lane), entries[1] = copies.entry_in(32 + lane);
+        const bool is_first = lane < FIRST_LINES;
+        gap.first = ~least_of_lanes(is_first ? ~(entries[0] + 1) : Copies::NONE);
+        gap.end = least_of_lanes(least(is_first ? Copies::NONE : entries[0], entries[1]));
+    }
+
+    KV_INLINE Tile left_out_of(Tile tile) const {
+        const auto bit = [&](u32 i) { return 1u << least(entries[i] - tile.first_entry, TILE); };
+        if (has_copies && (tile.first_entry < gap.first || tile.first_entry + TILE > gap.end))
+            tile.flags &= ~(union_of_lanes(bit(0) | bit(1)) & Tile::PLAIN);
+        return tile;
+    }
+
+  private:
+    bool has_copies;
+    u32 entries[2] = {};
+    // Between the first tokens and the latest, where nearly all tiles lie.
+    Entries gap = {};
+};
+
 // All warps of a team make the same calls, and get the same answers.
 template <class Specs>
 class Feed {
@@ -42,9 +69,6 @@ class Feed {
             const PlaneArgs& own = args.planes[plane];
             origins[plane] = own.address + sequence.batch * own.batch + slice.first_head * own.head;
         }
-        KV_UNROLL
-        for (u32 i = 0; i < 2 * spec.attention.has_copies; i++)
-            copied[i] = Copies(args.k.remedies, sequence.batch).entry_in(i * 32 + lane);
         advance();
     }
 
@@ -57,7 +81,6 @@ class Feed {
             // The next indices would otherwise wait behind these copies.
             advance();
             copy_rows(row, stage);
-            if constexpr (spec.attention.has_copies) tile.flags &= ~copied_in(tile.first_entry);
             // The compiler would otherwise doubt that all lanes agree on the upcoming tile.
             Thread{}.sync_subgroup();
         }
@@ -66,12 +89,6 @@ class Feed {
     }
 
   private:
-    // A bit for each of a tile's entries that has an exact copy, which stands in for it.
-    KV_INLINE u32 copied_in(u32 first_entry) const {
-        const auto bit = [&](u32 entry) { return 1u << least(entry - first_entry, TILE); };
-        return union_of_lanes(bit(copied[0]) | bit(copied[1])) & Tile::PLAIN;
-    }
-
     // Picks the tile after this one, and starts loading its indices.
     KV_INLINE void advance() {
         while (shown == 0 && cursor < segment.tiles) look_ahead();
@@ -175,9 +192,6 @@ class Feed {
     Tile upcoming;
     u64 index = 0;
     u64 origins[4];
-    // The entries in the lane's two lines.
-    u32 copied[2];
-    static_assert(LINES <= 64);
 };
 
 }  // namespace kvrope

@@ -59,6 +59,7 @@ KV_INLINE u32 kept(u32 value) {
 KV_INLINE u32 from_lane(u32 value, u32 lane) { return __shfl_sync(~0u, value, lane); }
 KV_INLINE u32 lanes_where(bool holds) { return __ballot_sync(~0u, holds); }
 KV_INLINE u32 union_of_lanes(u32 bits) { return __reduce_or_sync(~0u, bits); }
+KV_INLINE u32 least_of_lanes(u32 value) { return __reduce_min_sync(~0u, value); }
 KV_INLINE u32 lowest_bit(u32 bits) { return __ffs(bits) - 1; }
 
 // Loads four matrices. Lane 8 m + r names row r of matrix m, which is aligned to 16 bytes.

@@ -115,8 +115,9 @@ class TensorCores {
             if (number == TILES_AHEAD) queries.load(sequence.batch, staged, QUERY_PITCH);
             start_tile(number);
         }
-        if (takes_copies(attention, segment.part))
-            queries.score_copies(sequence, staged, QUERY_PITCH);
+        const bool takes_copies = attention.has_copies && segment.part == WHOLE;
+        if (takes_copies) queries.score_copies(sequence, staged, QUERY_PITCH);
+        const CopiedEntries copied(attention, {args.k.remedies, sequence.batch}, lane);
         QueryOperand<Keys> operands[OCTETS];
         Sight sights[OCTETS][2];
         KV_UNROLL
@@ -138,7 +139,7 @@ class TensorCores {
             // After this the whole tile is there, and all warps have left the one before it.
             await_copies<STAGES - 2>();
             sync_team<TEAM_WARPS>(team);
-            const Tile tile = pending[0];
+            const Tile tile = copied.left_out_of(pending[0]);
             start_tile(spare);
 
             float scores[OCTETS][4];
@@ -156,7 +157,7 @@ class TensorCores {
             softmaxes[i / 2].store(i % 2, factor * Values::FACTOR, lane, result);
         }
         queries.template conclude<spec.teams <= 4 ? spec.teams : 4>(spec.teams, sequence.batch,
-                                                                    segment.part);
+                                                                    segment.part, takes_copies);
     }
 
     KV_INLINE void score(const Sequence& sequence, const Sight (&sights)[OCTETS][2], Tile tile,

@@ -163,7 +163,7 @@ fn the_kernels_with_remedies_compile() -> Result<()> {
     }
     let kernels = recorder.take_kernels();
     assert!(kernels.iter().any(|kernel| matches!(kernel, Kernel::TensorAttention(_))));
-    for kernel in kernels.iter().filter(|kernel| !matches!(kernel, Kernel::MergeAttention(_))) {
+    for kernel in &kernels {
         assert_compiles((nvrtc, 90), kernel.family(), &source::instance(kernel));
         if let Kernel::Heads(spec) = kernel {
             assert_compiles((nvrtc, 90), "strided", &source::instance(&Kernel::Strided(*spec)));

@@ -57,8 +57,15 @@ impl AttentionSpec {
         ATTENTION_THREADS / self.v.head_size.div_ceil(8)
     }
 
+    /// The most queries that a group of the merge takes.
+    pub fn merge_width(&self) -> u32 {
+        (ATTENTION_THREADS / 2 / self.k.head_size.max(self.v.head_size).div_ceil(8)).max(1)
+    }
+
+    /// The teams' results take the place of the queries.
     pub fn merge_shared_bytes(&self) -> u32 {
-        self.reserved_words * 4 + self.value_teams() * self.partial_bytes()
+        let queries = self.merge_width() * self.k.head_size * 4;
+        self.reserved_words * 4 + queries.max(self.value_teams() * self.partial_bytes())
     }
 
     /// The teams' results take the place of a step's rows and scores, and of the queries.

@@ -26,7 +26,7 @@ pub(crate) const SCRATCH_BYTES: u64 = 8 << 20;
 /// The groups of the portable kernel that a multiprocessor runs at once.
 const PORTABLE_GROUPS: u32 = 2;
 
-/// Setting a sequence up, taking its copies, or merging, takes about as long as so many rounds of tiles.
+/// Setting a sequence up, or merging, takes about as long as so many rounds of tiles.
 const FEW_ROUNDS: u32 = 4;
 
 /// How a kernel's groups divide the work.
@@ -66,7 +66,7 @@ pub(super) fn plan(
         }
     };
     let merge = merge_spec(op, target);
-    let groups = share_out(&mut args, &grid, &merge, op.copies().is_some(), target);
+    let groups = share_out(&mut args, &grid, &merge, target);
     emit(&Launch { kernel, args: Args::Attention(args), groups })?;
     if args.shares == 0 {
         return Ok(());
@@ -74,7 +74,7 @@ pub(super) fn plan(
     // Many sequences have few partial results each, so a group of the merge takes several queries.
     let (jobs, queries) = (args.batches.min(args.shares - 1), args.tokens * args.heads.value);
     args.merged_queries =
-        (jobs * queries / target.multiprocessors).min(merge.value_teams() / 2).max(1);
+        (jobs * queries).div_ceil(target.multiprocessors).min(merge.merge_width());
     let groups = jobs * queries.div_ceil(args.merged_queries);
     emit(&Launch { kernel: Kernel::MergeAttention(merge), args: Args::Attention(args), groups })
 }
@@ -89,20 +89,13 @@ pub(super) fn kernels(op: &Attention, target: &Target) -> impl Iterator<Item = K
 
 /// Cuts the work into one share for each set of slices that the device runs at once, and gives the
 /// number of groups.
-fn share_out(
-    args: &mut AttentionArgs,
-    grid: &Grid,
-    merge: &AttentionSpec,
-    has_copies: bool,
-    target: &Target,
-) -> u32 {
+fn share_out(args: &mut AttentionArgs, grid: &Grid, merge: &AttentionSpec, target: &Target) -> u32 {
     let siblings = (args.tokens * args.group_size.value).div_ceil(grid.width);
     let slices = args.heads.value / args.group_size.value / grid.heads * siblings;
     (args.slices, args.sibling_slices) =
         (Divisor::new(slices.into()), Divisor::new(siblings.into()));
     args.least_share = grid.tiles_abreast;
-    let tasks = u32::from(args.batches > 1) + u32::from(has_copies);
-    args.start_cost = (tasks * FEW_ROUNDS * grid.tiles_abreast).max(1);
+    args.start_cost = if args.batches > 1 { FEW_ROUNDS * grid.tiles_abreast } else { 1 };
 
     let tiles = args.entries.div_ceil(TILE);
     let cost = u64::from(args.batches) * u64::from(args.start_cost + tiles);
@@ -110,7 +103,10 @@ fn share_out(
     let shares = u64::from(target.multiprocessors * grid.resident_groups / slices)
         .min(SCRATCH_BYTES / parts)
         .min(cost / u64::from(args.least_share));
-    let is_cut = shares > 1 && tiles > FEW_ROUNDS * grid.tiles_abreast && cost < Divisor::LIMIT;
+    // A merge takes the exact copies while it waits, which repays its launch on an idle device.
+    let hides_copies = merge.has_copies != 0 && shares > 4 * u64::from(args.batches - 1);
+    let pays = tiles > FEW_ROUNDS * grid.tiles_abreast || hides_copies;
+    let is_cut = shares > 1 && pays && cost < Divisor::LIMIT;
     args.shares = if is_cut { shares as u32 } else { 0 };
     slices * if is_cut { args.shares } else { args.batches }
 }
@@ -159,14 +155,18 @@ fn portable_kernel(op: &Attention, is_fitted: bool, target: &Target) -> Kernel {
     Kernel::PortableAttention(spec)
 }
 
-/// The merge reads no cache, so all formats share its kernels.
+/// The merge reads no codes, so all formats share its kernels. It reads queries only for the copies.
 fn merge_spec(op: &Attention, target: &Target) -> AttentionSpec {
-    let spec = spec(op, ATTENTION_THREADS, 0, target);
-    let v = CacheSpec {
-        head_size: spec.v.head_size,
-        hadamard: spec.v.hadamard,
+    let with_room = |queries| spec(op, ATTENTION_THREADS, queries, target);
+    let spec = with_room(0);
+    let [k, v] = [spec.k, spec.v].map(|CacheSpec { head_size, hadamard, .. }| CacheSpec {
+        head_size,
+        hadamard,
         ..CacheSpec::default()
-    };
+    });
+    if op.copies().is_some() {
+        return AttentionSpec { k, v, ..with_room(spec.merge_width()) };
+    }
     let AttentionSpec { out, lengths, starts, mask, sinks, reserved_words, .. } = spec;
     let rest = AttentionSpec { q: ABSENT, indices: ABSENT, ..AttentionSpec::default() };
     AttentionSpec { v, out, lengths, starts, mask, sinks, reserved_words, ..rest }
