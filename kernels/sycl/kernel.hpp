@@ -178,9 +178,10 @@ std::unique_ptr<Kernel> load_family(const sycl::queue& queue, const Variant& var
         return first_of<SUBGROUP, Transpose<4>, Transpose<1>>(queue, variant);
     }
     return first_of<SUBGROUP, Copy<4, 2, false>, Copy<8, 2, false>, Copy<1, 4, true>,
-                    Copy<8, 1, true>, AsOnCuda<SUBGROUP, Copy<4, 1, false>>,
-                    AsOnCuda<SUBGROUP, Copy<8, 1, false>>, AsOnCuda<SUBGROUP, Copy<4, 4, false>>,
-                    AsOnCuda<SUBGROUP, Copy<8, 4, false>>>(queue, variant);
+                    Copy<8, 1, true>, Copy<2, 4, false>, Copy<1, 4, false>,
+                    AsOnCuda<SUBGROUP, Copy<4, 1, false>>, AsOnCuda<SUBGROUP, Copy<8, 1, false>>,
+                    AsOnCuda<SUBGROUP, Copy<4, 4, false>>, AsOnCuda<SUBGROUP, Copy<8, 4, false>>>(
+        queue, variant);
 }
 
 template <u32 SUBGROUP = 8>

@@ -3,13 +3,16 @@
 use super::launch::{
     self, ABSENT, Args, COPY_THREADS, CopyArgs, CopySpec, Output, Rows, Side, WalkArgs,
 };
-use super::{ACCESS, Kernel, Launch, Target, below_limit, best_width, chunk_alignment};
+use super::{Kernel, Launch, Target, below_limit, best_width, chunk_alignment};
 use crate::DType;
 use crate::error::Result;
 use crate::format::BLOCK;
 use crate::plan::{Axis, CopyJob, Divisor, Index, Walk};
 
 const GENERAL_CHUNKS: u32 = 4;
+
+/// Where moved rows are no multiple of 16 bytes, as those of a few blocks, chunks have so many words.
+const NARROW_WORDS: [u32; 2] = [2, 1];
 
 /// From this many elements on, a dense copy's ragged end is worth a launch of its own.
 const WORTH_A_TAIL: u64 = 1 << 16;
@@ -21,7 +24,11 @@ pub(super) fn plan(
     emit: &mut impl FnMut(&Launch) -> Result<()>,
 ) -> Result<()> {
     let mut launch = |job: &CopyJob| {
-        let tuned = vector_spec(job, target).filter(|&spec| has(&Kernel::Copy(spec)));
+        let chunks = target.chunks_for(job.count, job.dst.dtype.is_block());
+        let specs = [vector_spec(job, chunks)].into_iter().chain(narrow_specs(job));
+        let tuned = specs
+            .filter_map(|spec| fitted(job, spec, target))
+            .find(|&spec| has(&Kernel::Copy(spec)));
         emit(&launch(job, tuned.unwrap_or_else(|| general_spec(job)), target)?)
     };
     match split_tail(job) {
@@ -31,11 +38,11 @@ pub(super) fn plan(
 }
 
 pub(super) fn kernels(job: &CopyJob, target: &Target) -> impl Iterator<Item = Kernel> {
-    let vectors = target.chunk_counts.iter().map(|&chunks| unpooled_vector_spec(job, chunks));
+    let vectors = target.chunk_counts.iter().map(|&chunks| vector_spec(job, chunks));
     let dtype = job.dst.dtype;
     let pool = move |vector| CopySpec { dst: Output::pooled(dtype, 4, 0, target), ..vector };
     let pooled = vectors.clone().filter(move |_| dtype.is_block()).map(pool);
-    vectors.chain(pooled).chain([general_spec(job)]).map(Kernel::Copy)
+    vectors.chain(pooled).chain(narrow_specs(job)).chain([general_spec(job)]).map(Kernel::Copy)
 }
 
 /// Takes any strides and any count: element by element, or eight at a time into blocks.
@@ -56,7 +63,7 @@ fn general_spec(job: &CopyJob) -> CopySpec {
     }
 }
 
-fn unpooled_vector_spec(job: &CopyJob, chunks: u32) -> CopySpec {
+fn vector_spec(job: &CopyJob, chunks: u32) -> CopySpec {
     let spec = CopySpec { piecemeal: 0, general: 0, ..general_spec(job) };
     if job.verbatim {
         // With no arithmetic to hide and 16 bytes on both sides, shorter threads are faster.
@@ -69,19 +76,26 @@ fn unpooled_vector_spec(job: &CopyJob, chunks: u32) -> CopySpec {
             ..spec
         };
     }
-    CopySpec { chunks, width: vector_elements(job), ..spec }
+    let width = best_width([job.src.dtype, job.dst.dtype], job.dst.dtype.is_block());
+    CopySpec { chunks, width, ..spec }
 }
 
-/// The job's elements in one chunk of the vector kernel.
-fn vector_elements(job: &CopyJob) -> u32 {
-    if job.verbatim {
-        return (ACCESS / job.src.dtype.block_bytes()) as u32;
-    }
-    best_width([job.src.dtype, job.dst.dtype], job.dst.dtype.is_block())
+fn narrow_specs(job: &CopyJob) -> impl Iterator<Item = CopySpec> {
+    let specs = job.gather.is_some().then(|| vector_spec(job, 1)).into_iter();
+    specs.flat_map(|spec| {
+        NARROW_WORDS.map(|width| CopySpec { width, chunks: GENERAL_CHUNKS, ..spec })
+    })
 }
 
-fn vector_spec(job: &CopyJob, target: &Target) -> Option<CopySpec> {
-    let (elements, dtype) = (vector_elements(job), job.dst.dtype);
+/// The job's elements in one chunk.
+fn chunk_elements(job: &CopyJob, spec: &CopySpec) -> u32 {
+    let is_words = job.verbatim && spec.general == 0;
+    if is_words { spec.width * 4 / job.src.dtype.block_bytes() as u32 } else { spec.width }
+}
+
+/// `spec` with its blocks pooled where they can be, if its chunks fit the job's layout.
+fn fitted(job: &CopyJob, mut spec: CopySpec, target: &Target) -> Option<CopySpec> {
+    let (elements, dtype) = (chunk_elements(job, &spec), job.dst.dtype);
     let row_width = job.scatter.as_ref().map_or(0, |index| index.width);
     let bits = |walk: &Walk, index: &Option<Index>| {
         walk.address_bits() | index.as_ref().map_or(0, Index::address_bits)
@@ -92,17 +106,15 @@ fn vector_spec(job: &CopyJob, target: &Target) -> Option<CopySpec> {
         && bits(&job.src, &job.gather).is_multiple_of(chunk_alignment(job.src.dtype, elements))
         && dst_bits.is_multiple_of(chunk_alignment(dtype, elements))
         && job.count / u64::from(elements) < Divisor::LIMIT;
-    let chunks = target.chunks_for(job.count, dtype.is_block());
-    let mut spec = fits.then(|| unpooled_vector_spec(job, chunks))?;
     if dtype.is_block() && dst_run.is_multiple_of(4 * BLOCK) && dst_bits.is_multiple_of(8) {
         spec.dst = Output::pooled(dtype, 4, 0, target);
     }
-    Some(spec)
+    fits.then_some(spec)
 }
 
 /// A long dense copy as whole chunks, and the few elements after them.
 fn split_tail(job: &CopyJob) -> Option<[CopyJob; 2]> {
-    let tail = job.count % u64::from(vector_elements(job));
+    let tail = job.count % u64::from(chunk_elements(job, &vector_spec(job, 1)));
     let is_dense = job.src.run() == job.count && job.dst.run() == job.count;
     if tail == 0 || job.count < WORTH_A_TAIL || !is_dense || job.scatter.is_some() {
         return None;
@@ -119,7 +131,7 @@ fn split_tail(job: &CopyJob) -> Option<[CopyJob; 2]> {
 }
 
 fn launch(job: &CopyJob, spec: CopySpec, target: &Target) -> Result<Launch> {
-    let elements = u64::from(if spec.general == 0 { vector_elements(job) } else { spec.width });
+    let elements = u64::from(chunk_elements(job, &spec));
     let chunks = job.count / elements;
     let src_step = if spec.piecemeal == 0 { elements } else { 1 };
     let args = CopyArgs {
