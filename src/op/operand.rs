@@ -198,6 +198,11 @@ impl Operand {
         self.addressing != Addressing::Direct
     }
 
+    /// Whether a cache's slots lie closer together than the steps along a head.
+    pub fn is_transposed(&self) -> bool {
+        self.is_indexed() && (1..self.strides[3]).contains(&self.strides[1])
+    }
+
     /// Whether elements go from here to `other` as bits, with no conversion.
     pub fn same_encoding(&self, other: &Self) -> bool {
         self.dtype == other.dtype

@@ -42,8 +42,20 @@ fn member_$lane(group: u32, thread: u32, tokens: u32) -> Member {
     member.has_token = team < teams;
 #end
     let clamped = min(team, teams - 1);
+#if abreast == 0
     let token = clamped / lane.teams_per_token;
     member.first_head = clamped - token * lane.teams_per_token;
+#else
+    // In a transposed cache it is the tokens that are neighbours. So each few members, a *rank*,
+    // are followed by the same ones of the next token, for a strip of tokens.
+    const RANKS = $members / $abreast;
+    let first = clamped / ($strip * lane.teams_per_token) * $strip;
+    let strip = min($strip, teams / lane.teams_per_token - first);
+    let rank = (clamped - first * lane.teams_per_token) * RANKS + member.index / $abreast;
+    let token = first + rank % strip;
+    member.first_head = rank / strip / RANKS;
+    member.index = rank / strip % RANKS * $abreast + member.index % $abreast;
+#end
     member.batch = token / tokens;
     member.token = token - member.batch * tokens;
     return member;

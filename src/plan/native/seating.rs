@@ -30,7 +30,7 @@ pub(super) fn best(
     target: &Target,
 ) -> Option<LaneSpec> {
     // A decoding batch scatters a transposed cache's elements, which should spread over the device.
-    let spreads = !size.is_large && operands(lane).any(is_transposed);
+    let spreads = !size.is_large && operands(lane).any(Operand::is_transposed);
     let chunks = if spreads { target.chunk_counts[0] } else { size.chunks };
     let with_width = |width| with_width(lane, pairing, width, chunks, target);
     if lane.outputs().any(|output| output.dtype.is_block()) {
@@ -51,7 +51,7 @@ fn is_best_wide(lane: &Lane, size: Size, target: &Target) -> bool {
         && lane.src.shape[3] <= 4 * u64::from(target.subgroup)
         && !(quantises(lane)
             || lane.hadamard_size().is_some()
-            || operands(lane).any(is_transposed));
+            || operands(lane).any(Operand::is_transposed));
     !is_light && best_width(operands(lane).map(|operand| operand.dtype), quantises(lane)) == 8
 }
 
@@ -111,13 +111,13 @@ fn busy_threads(lane: &Lane, spec: &LaneSpec, target: &Target) -> u32 {
 
 /// The threads of one token that lie side by side, or 0 for all of them.
 fn abreast(lane: &Lane, spec: &LaneSpec) -> u32 {
-    if !operands(lane).any(is_transposed) {
+    if !operands(lane).any(Operand::is_transposed) {
         return 0;
     }
     let cooperates = [SHUFFLED, SHARED].contains(&spec.partner)
         || (quantises(lane) || lane.norm.is_some() || spec.hadamard > spec.width);
     // In the operand that isn't transposed, two chunks fill a sector, which is enough to load.
-    let (team, most) = (team_size(spec), if is_transposed(&lane.src) { 4 } else { 2 });
+    let (team, most) = (team_size(spec), if lane.src.is_transposed() { 4 } else { 2 });
     if cooperates { team } else { common_power_of_two([team.into(), most]) as u32 }
 }
 
@@ -205,11 +205,6 @@ pub(super) fn quantises(lane: &Lane) -> bool {
 
 fn operands(lane: &Lane) -> impl Iterator<Item = &Operand> {
     lane.outputs().chain([&lane.src])
-}
-
-/// Whether a cache's slots lie closer together than the steps along a head.
-fn is_transposed(operand: &Operand) -> bool {
-    operand.is_indexed() && (1..operand.strides[3]).contains(&operand.strides[1])
 }
 
 /// Whether a chunk can hold elements from both halves of the rotated span, or from outside it too.

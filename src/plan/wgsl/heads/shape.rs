@@ -48,6 +48,8 @@ pub(crate) struct LaneShape {
     pub fewer_members: Option<u32>,
     /// The tokens that share a word of its cache, if its threads store across tokens.
     pub across: Option<u32>,
+    /// The members that lie side by side, if their neighbours have the next token.
+    pub abreast: Option<u32>,
     /// The operand that holds the indices of its source, if it gathers.
     pub source_rows: Option<usize>,
     /// Whether its second output is indexed.
@@ -139,6 +141,7 @@ impl LaneShape {
             is_ragged: false,
             fewer_members: None,
             across: None,
+            abreast: None,
             source_rows: piece.windows[src].map(|window| window.index),
             scatters: lane.cache.is_some_and(|cache| cache.is_indexed()),
             stages: lane.stage_flags(),
@@ -185,18 +188,28 @@ impl LaneShape {
                 |&depth: &u32| heads.is_multiple_of(depth.into()) || heads > 4 * u64::from(depth);
             shape.depth = (1..=DEPTH).rev().find(fits).unwrap_or(1);
             shape.is_ragged = !heads.is_multiple_of(shape.depth.into());
-            shape.fewer_members =
-                shape.fewest_members().filter(|_| shape.depth == 1 && shape.finds_scales);
+            let has_room = shape.depth == 1 && (shape.finds_scales || shape.uses_tile);
+            shape.fewer_members = shape.fewest_members().filter(|_| has_room);
         }
+        let is_transposed = lane.outputs().chain([&lane.src]).any(Operand::is_transposed);
+        shape.abreast = is_transposed.then(|| shape.members_abreast());
         Some(shape)
     }
 
     /// Gives the members that take up to `DEPTH` pairs of vectors each, if that is more than one.
-    /// Together they still store whole sectors.
+    /// Together they still fill whole sectors with codes, or for the tile with floats.
     fn fewest_members(&self) -> Option<u32> {
         let head_vector_pairs = self.head_size.div_ceil(2 * self.width);
-        let members = head_vector_pairs.div_ceil(DEPTH).next_multiple_of(8);
+        let least = if self.finds_scales { 8 } else { 4 };
+        let members = head_vector_pairs.div_ceil(DEPTH).next_multiple_of(least);
         (2 * members <= head_vector_pairs).then_some(members)
+    }
+
+    /// Gives enough to fill a sector of the operand that isn't transposed. A team that cooperates
+    /// stays together.
+    fn members_abreast(&self) -> u32 {
+        let members = self.team(u32::MAX).members;
+        if self.cooperates() { members } else { common_power_of_two(&[members.into(), 4]) }
     }
 
     /// A transposed cache is dense from slot to slot, which a lane with no stages can follow.

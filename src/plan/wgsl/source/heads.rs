@@ -101,6 +101,8 @@ fn join_lane(scope: Scope, kernel: &Kernel, number: usize, lane: &LaneShape, out
         .with("is_ragged", lane.is_ragged)
         .with("head_vector_pairs", team.head_vector_pairs)
         .with("members", team.members)
+        .with("abreast", lane.abreast.unwrap_or(0).min(team.members))
+        .with("strip", STRIP)
         .with("teams", team.per_group)
         .with("heads_per_team", team.heads)
         .with("vector_pairs", team.vector_pairs)
@@ -139,7 +141,7 @@ fn join_lane(scope: Scope, kernel: &Kernel, number: usize, lane: &LaneShape, out
                 && outputs.clone().all(|op| is_blocks(&op) && !is_scaled(&op)),
         );
     if let (Some(tokens), Some(cache)) = (lane.across, &kernel.accesses[ops.cache]) {
-        let scope = with_operand(scope, kernel, ops.cache, cache).with("strip", STRIP);
+        let scope = with_operand(scope, kernel, ops.cache, cache);
         let scope = scope.with("tokens_a_word", tokens).with("verbatim", lane.is_verbatim());
         return scope.expand(fragment!("families/heads/across"), out);
     }
