@@ -18,10 +18,14 @@ const STILLEST_QUERY: f32 = 1.0 / 16.0;
 pub struct Balance(Vec<f32>);
 
 impl Balance {
+    /// A key's bias turns with its position, so a balance suits only the span of positions that it was
+    /// measured over. A cache that grows needs one for each of these, and changes as it outgrows them.
+    pub const SPANS: [usize; 3] = [1 << 10, 1 << 13, 1 << 16];
+
     /// Finds the balance for a sample of rotated queries, `[T, Hq, D]`, and keys, `[T, heads, D]`.
     ///
-    /// A few dozen tokens are enough. Leave out a sequence's first, whose key is unlike the rest. A
-    /// key's bias turns with its position, so spread them over the positions that the cache will hold.
+    /// A few dozen tokens are enough. Leave out a sequence's first, whose key is unlike the rest, and
+    /// spread them over the positions that the cache will hold.
     pub fn measure(queries: &[f32], keys: &[f32], heads: usize, head_size: usize) -> Result<Self> {
         let width = heads.saturating_mul(head_size);
         for (operand, sample, unit) in [("k", keys, width), ("q", queries, keys.len())] {

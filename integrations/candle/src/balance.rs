@@ -10,11 +10,8 @@ use crate::{Result, Rotary};
 pub(crate) const SAMPLE: usize = 32;
 /// Each token of it is tried at so many positions.
 const TRIES: usize = 4;
-/// A key's bias turns with its position, so a balance suits only the span of positions that it was
-/// measured over. A cache that outgrows one span changes to the next.
-const SPANS: [usize; 3] = [1 << 10, 1 << 13, 1 << 16];
 
-/// One for each span.
+/// One for each of [`Balance::SPANS`].
 #[derive(Debug)]
 pub(crate) struct Balances(Vec<Balance>);
 
@@ -32,11 +29,12 @@ impl Balances {
             let (q, k) = (spread(rotary, &q, span)?, spread(rotary, &k, span)?);
             Ok(Balance::measure(&q, &k, heads, size)?)
         };
-        SPANS.iter().map(of_span).collect::<Result<_>>().map(Self)
+        Balance::SPANS.iter().map(of_span).collect::<Result<_>>().map(Self)
     }
 
     pub fn for_capacity(&self, capacity: usize) -> &Balance {
-        &self.0[SPANS.partition_point(|&span| span < capacity).min(SPANS.len() - 1)]
+        let outgrown = Balance::SPANS.partition_point(|&span| span < capacity);
+        &self.0[outgrown.min(self.0.len() - 1)]
     }
 }
 

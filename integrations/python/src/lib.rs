@@ -32,4 +32,7 @@ mod _native {
         concat_and_cache_mla, fused_qk_norm_rope, gather_slots, indexer_k_quant_and_cache,
         reshape_and_cache_flash, rotary_embedding,
     };
+
+    #[pymodule_export]
+    const BALANCE_SPANS: [usize; 3] = kvrope::Balance::SPANS;
 }

@@ -30,7 +30,7 @@ def model(stock: Any, request: pytest.FixtureRequest, monkeypatch: pytest.Monkey
     """A balance must change nothing in a cache of floats, which is otherwise spared it."""
     if request.param == "balanced":
         monkeypatch.setattr(_cache, "spec_of", lambda format: format or "f32+balanced")
-        monkeypatch.setattr(_balance, "SPANS", (10, 30, 200))
+        monkeypatch.setattr(_balance, "BALANCE_SPANS", (10, 30, 200))
     return enable(copy.deepcopy(stock))
 
 

@@ -10,12 +10,10 @@ import transformers
 from torch import Tensor
 
 import kvrope
+from kvrope._native import BALANCE_SPANS
 from kvrope.transformers._stock import STOCK_NAMES, attention_of, register, set_attention, trial
 
-# A key's bias turns with its position, so a balance suits only the span of positions that it was
-# measured over. A cache that outgrows one span changes to the next.
-SPANS = 1024, 8192, 65_536
-# The random tokens lie in runs all over the span.
+# The random tokens lie in runs all over a span of positions.
 RUNS, RUN_LENGTH = 8, 16
 
 
@@ -42,7 +40,7 @@ def balances_of(model: Any) -> dict[int, list[Balance]]:
     if model not in _known:
         config, balances = model.config.get_text_config(decoder=True), dict[int, list[Balance]]()
         context = getattr(config, "max_position_embeddings", None) or RUNS * RUN_LENGTH
-        for span in sorted({min(span, context) for span in SPANS}):
+        for span in sorted({min(span, context) for span in BALANCE_SPANS}):
             cache, calls = _watch(model, span)
             for number, layer in enumerate(cache.layers):
                 if readers := [call for call in calls if _reads(call, layer)]:
