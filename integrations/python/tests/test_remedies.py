@@ -75,7 +75,8 @@ def test_no_copy_is_stale(device: str, options: Any, window: int, monkeypatch: A
     # An exact cache would otherwise read a prompt as it was given, in f32.
     read = _layer.Layer.read
     monkeypatch.setattr(_layer.Layer, "read", lambda *arguments: read(*arguments[:3]))
-    model = small("qwen2", device, sliding_window=window).requires_grad_(False)
+    # Tensor cores would round the queries of slots, and not of copies. They take no heads of 24.
+    model = small("qwen2", device, sliding_window=window, head_dim=24).requires_grad_(False)
     assert_same(
         *(generated(enable(model, name), **options) for name in ("bf16+exact+plain", "bf16"))
     )

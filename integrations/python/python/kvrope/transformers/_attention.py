@@ -17,8 +17,8 @@ from kvrope.transformers._stock import register
 # Any other tensor among the arguments may change the scores in a way that only the model knows.
 _UNDERSTOOD = ("s_aux", "position_ids", "cache_position")
 
-# What a step has worked out from each mask, with the mask, whose `id` is in the key.
-Memo = dict[tuple[Any, ...], tuple[Tensor, Any]]
+# What a step has worked out, with what that was given, whose `id` is in the key.
+Memo = dict[tuple[Any, ...], tuple[Any, Any]]
 
 
 class Stored:
@@ -30,7 +30,7 @@ class Stored:
     def __init__(self, layer: Layer, keys: Tensor, values: Tensor, memo: Memo) -> None:
         self.layer, self.tokens, self.memo = layer, keys.shape[2], memo
         self.given = keys, values
-        self.slots: Tensor | None = layer.extend(keys, values)
+        self.slots: Tensor | None = layer.extend(keys, values, self.once_a_step)
         # Only the mask tells a prompt's first tokens, which are kept exact, from its padding.
         if self.tokens == 1 or not layer.is_exact:
             self.write(None)
@@ -39,14 +39,14 @@ class Stored:
         """Layers that share another's keys ask for them on their own device."""
         return self
 
-    def once_a_step(self, work: Callable[[Any], Any], mask: Any) -> Any:
+    def once_a_step(self, work: Callable[[Any], Any], given: Any) -> Any:
         """An eager step does `work` once for all layers that are alike."""
         if is_compiling() or self.tokens > SHORT_STEP:
-            return work(mask)
+            return work(given)
         layer = self.layer
-        key = (work.__name__, id(mask), layer.window, layer.host_length, layer.device)
+        key = (work.__name__, id(given), layer.window, layer.host_length, layer.capacity, layer.device)
         if key not in self.memo:
-            self.memo[key] = mask, work(mask)
+            self.memo[key] = given, work(given)
         return self.memo[key][1]
 
     def write(self, mask: Any) -> None:

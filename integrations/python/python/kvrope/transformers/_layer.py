@@ -8,7 +8,7 @@ it grows the ring and refuses mistakes without a wait. A traced step can't updat
 drops it, and the next eager use asks the device.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +31,8 @@ HEADROOM = 256
 
 # Keys and values.
 Heads = tuple[Tensor, Tensor]
+# Calls `next_slots` with a count, or takes its result from a layer that is alike.
+SlotFinder = Callable[[Callable[[int], Tensor], int], Tensor]
 
 _NAMES = {torch.float16: "f16", torch.bfloat16: "bf16"}
 
@@ -167,7 +169,8 @@ class Layer(CacheLayerMixin):
     def reserve(self, tokens: int) -> None:
         """Makes room for a step of so many tokens."""
         if not (is_compiling() or self.is_capturing):
-            self.reserve_on_host(tokens)
+            if self.reserved < tokens:
+                self.reserve_on_host(tokens)
         elif self.limit is not None:
             needed = min(self.limit, (self.window or self.limit) - 1 + tokens)
             if needed > self.capacity:
@@ -246,7 +249,7 @@ class Layer(CacheLayerMixin):
         old.read(keys, values, slots=sources)
         self.store.append(keys, values, slots.where(sources >= 0, -1))
 
-    def extend(self, keys: Tensor, values: Tensor) -> Tensor:
+    def extend(self, keys: Tensor, values: Tensor, find: SlotFinder) -> Tensor:
         """Counts a step's `[B, H, T, D]` in, and gives the slots to `write` them to."""
         batch_size, _, tokens, _ = keys.shape
         if self.batch_size not in (-1, batch_size):
@@ -254,17 +257,21 @@ class Layer(CacheLayerMixin):
         self.reserve(tokens)
         if not self.is_initialized:
             self.lazy_initialization(keys, values)
-        positions = self.length if tokens == 1 else self.positions(self.length, tokens)
-        slots, is_traced = self.slots(positions), is_compiling() or self.is_capturing
-        if is_traced and self.limit is not None:
-            # A token that doesn't fit gets a slot past the end, and not one of another sequence.
-            slots = slots.where(positions < self.limit, batch_size * self.capacity)
+        slots, is_traced = find(self.next_slots, tokens), is_compiling() or self.is_capturing
         self.host_length = None if is_traced else self.held + tokens
         self.length.add_(tokens)
         self.reserved = 0
         if is_traced and not is_compiling():
             self.is_captured = True
         return slots
+
+    def next_slots(self, tokens: int) -> Tensor:
+        positions = self.length if tokens == 1 else self.positions(self.length, tokens)
+        slots = self.slots(positions)
+        if self.limit is None or not (is_compiling() or self.is_capturing):
+            return slots
+        # A token that doesn't fit gets a slot past the end, and not one of another sequence.
+        return slots.where(positions < self.limit, self.batch_size * self.capacity)
 
     def start_at(self, first_seen: Tensor, tokens: int) -> None:
         """Notes the first tokens among the latest step's, by their places in its mask."""
@@ -300,7 +307,8 @@ class Layer(CacheLayerMixin):
         return self.read(tokens, self.held - self.first_visible(self.held - tokens), given)
 
     def update(self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any) -> Heads:
-        self.write(key_states, value_states, self.extend(key_states, value_states))
+        slots = self.extend(key_states, value_states, lambda find, tokens: find(tokens))
+        self.write(key_states, value_states, slots)
         return self.read(key_states.shape[2], self.mask_length(key_states.shape[2]))
 
     @property
@@ -335,7 +343,7 @@ class Layer(CacheLayerMixin):
             self.length.sub_(count)
 
     def reset(self) -> None:
-        self.host_length = self.mark = self.oldest = 0
+        self.host_length = self.mark = self.oldest = self.reserved = 0
         if self.is_initialized:
             for tensor in [*self.store.tensors.values(), self.length]:
                 tensor.zero_()
