@@ -3,6 +3,7 @@
 // A member has `$vector_pairs` of those pairs. They are the same columns of several heads, which
 // share their angles; or, if heads are few or very long, columns of one head.
 // A token's teams take its heads in turns, so that neighbouring teams touch neighbouring memory.
+// Blocks are stored in the tile's order, so there a team takes heads that follow each other.
 
 alias Words_$lane = array<vec4u, $vectors>;
 alias Values_$lane = array<vec4f, $vectors>;
@@ -42,7 +43,7 @@ fn member_$lane(group: u32, thread: u32, tokens: u32) -> Member {
     member.has_token = team < teams;
 #end
     let clamped = min(team, teams - 1);
-#if abreast == 0
+#if !is_transposed
     let token = clamped / lane.teams_per_token;
     member.first_head = clamped - token * lane.teams_per_token;
 #else
@@ -104,7 +105,11 @@ fn coordinates_$lane(member: Member, vector: u32) -> Coordinates {
     let column = (index + side * $head_vector_pairs) * $width;
 #end
     let own_head = vector / 2 % $heads_per_team;
+#if uses_tile
+    at.head = member.first_head * $heads_per_team + own_head;
+#else
     at.head = member.first_head + own_head * lane.teams_per_token;
+#end
     at.element = (member.team * $heads_per_team + own_head) * $head_size + column;
     at.column = column;
     at.is_held = member.team < $teams;

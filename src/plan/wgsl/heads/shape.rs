@@ -48,8 +48,8 @@ pub(crate) struct LaneShape {
     pub fewer_members: Option<u32>,
     /// The tokens that share a word of its cache, if its threads store across tokens.
     pub across: Option<u32>,
-    /// The members that lie side by side, if their neighbours have the next token.
-    pub abreast: Option<u32>,
+    /// Whether it reads or writes a transposed cache.
+    pub is_transposed: bool,
     /// The operand that holds the indices of its source, if it gathers.
     pub source_rows: Option<usize>,
     /// Whether its second output is indexed.
@@ -117,6 +117,13 @@ impl LaneShape {
         Team { head_vector_pairs, members, is_wide, heads, vector_pairs, per_group, tiles }
     }
 
+    /// Gives the members that lie side by side in a transposed lane: a whole team if it cooperates,
+    /// and otherwise enough to fill a sector of the operand that isn't transposed.
+    pub fn abreast(&self, threads: u32) -> u32 {
+        let members = self.team(threads).members;
+        if self.cooperates() { members } else { common_power_of_two(&[members.into(), 4]) }
+    }
+
     /// Gives the elements that a workgroup holds, if its teams cooperate.
     pub fn workgroup_elements(&self, threads: u32) -> u32 {
         let team = self.team(threads);
@@ -141,7 +148,7 @@ impl LaneShape {
             is_ragged: false,
             fewer_members: None,
             across: None,
-            abreast: None,
+            is_transposed: false,
             source_rows: piece.windows[src].map(|window| window.index),
             scatters: lane.cache.is_some_and(|cache| cache.is_indexed()),
             stages: lane.stage_flags(),
@@ -191,8 +198,7 @@ impl LaneShape {
             let has_room = shape.depth == 1 && (shape.finds_scales || shape.uses_tile);
             shape.fewer_members = shape.fewest_members().filter(|_| has_room);
         }
-        let is_transposed = lane.outputs().chain([&lane.src]).any(Operand::is_transposed);
-        shape.abreast = is_transposed.then(|| shape.members_abreast());
+        shape.is_transposed = lane.outputs().chain([&lane.src]).any(Operand::is_transposed);
         Some(shape)
     }
 
@@ -203,13 +209,6 @@ impl LaneShape {
         let least = if self.finds_scales { 8 } else { 4 };
         let members = head_vector_pairs.div_ceil(DEPTH).next_multiple_of(least);
         (2 * members <= head_vector_pairs).then_some(members)
-    }
-
-    /// Gives enough to fill a sector of the operand that isn't transposed. A team that cooperates
-    /// stays together.
-    fn members_abreast(&self) -> u32 {
-        let members = self.team(u32::MAX).members;
-        if self.cooperates() { members } else { common_power_of_two(&[members.into(), 4]) }
     }
 
     /// A transposed cache is dense from slot to slot, which a lane with no stages can follow.
