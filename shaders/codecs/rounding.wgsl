@@ -62,7 +62,20 @@ fn as_upper_bytes(bytes: u32) -> vec2u {
     return vec2u(bytes << 8, bytes) & vec2u(0xff00ff00);
 }
 
+// Gives four finite floats, each from the top of a word, as if they had f16's bias. It takes half the
+// operations of `from_halves`, where that can't use the built-in.
+fn from_short_floats(tops: vec4u, exponent_bits: u32, mantissa_bits: u32) -> vec4f {
+    let mask = ((1u << (exponent_bits + mantissa_bits)) - 1) << (23 - mantissa_bits);
+    let x = bitcast<vec4f>(((tops >> vec4u(8 - exponent_bits)) & vec4u(mask)) | vec4u(0x38000000));
+    // A subnormal has a leading 1 to take off, and only for it is that the lesser.
+    let magnitudes = min(x, 2 * x - 0x1p-14);
+    return bitcast<vec4f>(bitcast<vec4u>(magnitudes) | (tops & vec4u(~MAGNITUDE)));
+}
+
 fn from_e4m3(bytes: u32) -> vec4f {
+#if !exact_f16_builtins && !keeps_every_bit
+    return from_short_floats(vec4u(bytes) << vec4u(24, 16, 8, 0), 4, 3) * 256;
+#else
     // With one more bit of exponent, the f16 is 2⁸ too small. The code of all ones is NaN, and is the
     // only one that carries into the sign's place, from where it fills that bit.
     let codes = as_upper_bytes(bytes);
@@ -70,6 +83,7 @@ fn from_e4m3(bytes: u32) -> vec4f {
     let carries = (magnitudes + 0x01000100) & vec2u(0x80008000);
     let halves = (codes ^ magnitudes) | ((magnitudes | carries) >> vec2u(1));
     return from_halves(halves.xyxy).xzyw * 256;
+#end
 }
 
 // Gives each byte of a word, less `origin`.
