@@ -20,14 +20,14 @@ const HEAD: u64 = 64;
 /// Each step's position and slot.
 const STEPS: [(i32, i32); 4] = [(5, 2), (1_000_000, 7), (9, -1), (77, 0)];
 
-/// cudarc's `new_stream` waits for the whole context, which breaks a capture on any thread.
-fn capture_lock() -> MutexGuard<'static, ()> {
+/// Opening a stream or loading a kernel can wait for the whole context, which breaks another test's
+/// capture, or its held stream.
+fn take_turn() -> MutexGuard<'static, ()> {
     static LOCK: Mutex<()> = Mutex::new(());
     LOCK.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn new_stream() -> Arc<CudaStream> {
-    let _lock = capture_lock();
     CudaContext::new(0).unwrap().new_stream().unwrap()
 }
 
@@ -81,8 +81,8 @@ fn assert_decoded(found: &[f32]) {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn a_replay_sees_new_positions_and_slots() -> Outcome {
+    let _turn = take_turn();
     let device = Device::open(Backend::Cuda)?;
-    let _lock = capture_lock();
     for dependent in [true, false] {
         cuda::set_dependent_launch(&device, dependent)?;
         let decoder = Decoder::new(&device)?;
@@ -98,6 +98,7 @@ fn a_replay_sees_new_positions_and_slots() -> Outcome {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn a_captured_slide_reads_before_it_writes_in_every_replay() -> Outcome {
+    let _turn = take_turn();
     const LEN: usize = 4096;
     let device = Device::open(Backend::Cuda)?;
     let values =
@@ -106,7 +107,7 @@ fn a_captured_slide_reads_before_it_writes_in_every_replay() -> Outcome {
     let list = |by| {
         device.tensor(&Vec::from_iter((0..LEN).map(|n| ((n + by) % LEN) as i32)), &[LEN as u64])
     };
-    let (from, to, _lock) = (list(1)?, list(0)?, capture_lock());
+    let (from, to) = (list(1)?, list(0)?);
     let slide = MoveKv::slots(&cache, &from, &cache, &to);
     // The kernels are compiled by now, but the capture gets scratch of its own.
     device.run(&slide)?;
@@ -120,9 +121,9 @@ fn a_captured_slide_reads_before_it_writes_in_every_replay() -> Outcome {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn a_failed_capture_leaves_the_stream_usable() -> Outcome {
+    let _turn = take_turn();
     let device = Device::open(Backend::Cuda)?;
     let decoder = Decoder::new(&device)?;
-    let _lock = capture_lock();
     let mismatched = || device.run(&Cpy::new(&decoder.k, &decoder.cache));
     // SAFETY: nothing is launched.
     let graph = unsafe { cuda::Graph::capture(&device, mismatched) };
@@ -137,6 +138,7 @@ fn a_failed_capture_leaves_the_stream_usable() -> Outcome {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn a_prepared_call_allocates_nothing() -> Outcome {
+    let _turn = take_turn();
     let device = Device::open(Backend::Cuda)?;
     let decoder = Decoder::new(&device)?;
     let prepared = device.prepare(&decoder.op())?;
@@ -152,6 +154,7 @@ fn a_prepared_call_allocates_nothing() -> Outcome {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn slices_are_used_in_place_and_may_be_dropped_in_flight() -> Outcome {
+    let _turn = take_turn();
     const LEN: u64 = 1 << 20;
     let stream = new_stream();
     let device = cudarc019::adopt_stream(&stream)?;
@@ -170,6 +173,7 @@ fn slices_are_used_in_place_and_may_be_dropped_in_flight() -> Outcome {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn views_are_lent_like_slices() -> Outcome {
+    let _turn = take_turn();
     let stream = new_stream();
     let device = cudarc019::adopt_stream(&stream)?;
     let mut memory = stream.clone_htod(&[1.5_f32, -2.5, 0.0, 0.0, 9.0])?;
@@ -187,6 +191,7 @@ fn views_are_lent_like_slices() -> Outcome {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn a_slice_is_refused_on_another_stream_and_as_a_shared_output() -> Outcome {
+    let _turn = take_turn();
     let stream = new_stream();
     let device = cudarc019::adopt_stream(&stream)?;
     let foreign = stream.context().new_stream()?.alloc_zeros::<f32>(4)?;
@@ -201,6 +206,7 @@ fn a_slice_is_refused_on_another_stream_and_as_a_shared_output() -> Outcome {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn a_raw_stream_and_pointers_are_adopted() -> Outcome {
+    let _turn = take_turn();
     let stream = new_stream();
     let memory = stream.clone_htod(&[1.5_f32, -2.5, 0.0, 0.0])?;
     let (address, _in_use) = memory.device_ptr(&stream);
@@ -222,6 +228,7 @@ fn a_raw_stream_and_pointers_are_adopted() -> Outcome {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn each_rank_works_on_a_stream_and_thread_of_its_own() {
+    let _turn = take_turn();
     let streams = [(); 4].map(|()| new_stream());
     std::thread::scope(|scope| {
         for stream in &streams {

@@ -7,7 +7,7 @@ use std::ptr::null_mut;
 use kvrope::cudarc019::cudarc::driver::{CudaContext, sys};
 use kvrope::{AppendKv, Backend, DType, Device, cuda};
 
-use crate::{Outcome, capture_lock};
+use crate::{Outcome, take_turn};
 
 /// Copies the word at `from` to `to`, and only then waits for the kernel before it.
 const HASTY: &std::ffi::CStr = c"
@@ -88,8 +88,9 @@ fn launch_dependent(stream: *mut c_void, function: sys::CUfunction, mut addresse
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn a_kernel_that_reads_before_its_wait_sees_the_stores_unless_release_is_early() -> Outcome {
+    let _turn = take_turn();
     let device = Device::open(Backend::Cuda)?;
-    let (context, _lock) = (CudaContext::new(0)?, capture_lock());
+    let context = CudaContext::new(0)?;
     if context.compute_capability()? < (9, 0) {
         return Ok(());
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use kvrope::cudarc019::cudarc::driver::{CudaContext, sys};
 use kvrope::{Attend, Backend, DType, Device, Error, cuda};
 
-use crate::{Decoder, Outcome, assert_decoded, capture_lock, new_stream};
+use crate::{Decoder, Outcome, assert_decoded, new_stream, take_turn};
 
 const THIS_THREAD: sys::CUstreamCaptureMode =
     sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
@@ -16,13 +16,13 @@ const FLAGS: sys::CUgraphInstantiate_flags =
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn the_first_call_on_a_new_stream_can_be_captured() -> Outcome {
+    let _turn = take_turn();
     let device = Device::open(Backend::Cuda)?;
     let decoder = Decoder::new(&device)?;
     let prepared = device.prepare(&decoder.op())?;
     let kernels = device.kernel_count();
     for theirs in (0..2).map(|_| new_stream()) {
         decoder.cache.write(&[0.0_f32; 512])?;
-        let _lock = capture_lock();
         theirs.begin_capture(THIS_THREAD)?;
         let heap = allocation_counter::measure(|| {
             // SAFETY: the stream and the decoder outlive the graph, and each replay is waited for.
@@ -47,6 +47,7 @@ fn the_first_call_on_a_new_stream_can_be_captured() -> Outcome {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn a_fault_on_a_lent_stream_is_the_devices() -> Outcome {
+    let _turn = take_turn();
     let (device, theirs) = (Device::open(Backend::Cuda)?, new_stream());
     let decoder = Decoder::new(&device)?;
     decoder.slot.write(&[99])?;
@@ -58,7 +59,6 @@ fn a_fault_on_a_lent_stream_is_the_devices() -> Outcome {
     // The engine does its own waiting, and looks during its next capture.
     stream.run(&decoder.op())?;
     theirs.synchronize()?;
-    let _lock = capture_lock();
     theirs.begin_capture(THIS_THREAD)?;
     let checks = [(); 2].map(|()| device.check_row_fault());
     stream.run(&decoder.op())?;
@@ -71,12 +71,13 @@ fn a_fault_on_a_lent_stream_is_the_devices() -> Outcome {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn an_enqueued_write_returns_while_the_stream_is_busy() -> Outcome {
+    let _turn = take_turn();
     static GATE: std::sync::Barrier = std::sync::Barrier::new(2);
     extern "C" fn hold(_: *mut std::ffi::c_void) {
         GATE.wait();
     }
     let device = Device::open(Backend::Cuda)?;
-    let (slots, _lock) = (device.zeros(DType::I32, &[4096])?, capture_lock());
+    let slots = device.zeros(DType::I32, &[4096])?;
     CudaContext::new(0)?.bind_to_thread()?;
     // SAFETY: the stream is alive, and the function calls no CUDA.
     unsafe { sys::cuLaunchHostFunc(cuda::stream(&device)?.cast(), Some(hold), null_mut()) }
@@ -96,8 +97,9 @@ fn an_enqueued_write_returns_while_the_stream_is_busy() -> Outcome {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn opening_leaves_the_threads_context_and_a_blocking_streams_capture_alone() -> Outcome {
+    let _turn = take_turn();
     let _keeps_the_context = Device::open(Backend::Cuda)?;
-    let (_lock, mut stream, mut graph) = (capture_lock(), null_mut(), null_mut());
+    let (mut stream, mut graph) = (null_mut(), null_mut());
     let open_elsewhere = || {
         let (device, mut current) = (Device::open(Backend::Cuda).unwrap(), null_mut());
         // SAFETY: the pointer is to a local.
@@ -122,6 +124,7 @@ fn opening_leaves_the_threads_context_and_a_blocking_streams_capture_alone() -> 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn attention_on_many_streams_and_in_graphs_shares_no_scratch() -> Outcome {
+    let _turn = take_turn();
     const ENTRIES: u64 = 1 << 16;
     let device = Device::open(Backend::Cuda)?;
     let values = Vec::from_iter((0..ENTRIES * 64).map(|n| (n as f32).sin()));
@@ -139,7 +142,6 @@ fn attention_on_many_streams_and_in_graphs_shares_no_scratch() -> Outcome {
     for (number, (theirs, q, out, _)) in requests.iter().enumerate().cycle().take(120) {
         // SAFETY: each stream is waited for before it or an operand is dropped.
         let stream = unsafe { cuda::borrow_stream(&device, theirs.cu_stream().cast()) }?;
-        let _lock = capture_lock();
         let is_captured = number % 4 == 0;
         if is_captured {
             theirs.begin_capture(THIS_THREAD)?;
