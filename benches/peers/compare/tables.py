@@ -10,7 +10,8 @@ ABSENT = "-"
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     body = list(rows)
-    lines = [f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *body)]
+    lines = [f"| {' | '.join(row)} |\n" for row in (header, *body)]
+    lines.insert(1, "|---" * len(header) + "|\n")
     heading = f"\n## {title}\n\n" if title else ""
     return heading + "".join(lines) if body else ""
 
