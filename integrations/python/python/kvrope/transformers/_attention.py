@@ -44,7 +44,8 @@ class Stored:
         if is_compiling() or self.tokens > SHORT_STEP:
             return work(given)
         layer = self.layer
-        key = (work.__name__, id(given), layer.window, layer.host_length, layer.capacity, layer.device)
+        kind = layer.window, layer.host_length, layer.capacity, layer.device
+        key = (work.__name__, id(given), *kind)
         if key not in self.memo:
             self.memo[key] = given, work(given)
         return self.memo[key][1]
