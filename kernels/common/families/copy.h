@@ -52,10 +52,7 @@ KV_INLINE void copy(const Thread& thread, const CopySpec spec, const CopyArgs& a
         KV_UNROLL
         for (int n = 0; n < N; n++) {
             // Padding on either side skips a pair before its other index can raise the fault.
-            if (gathers) {
-                live[n] = to[n] >= 0 && check_row(from[n], args.src.rows, args.fault) &&
-                          check_row(to[n], args.dst.rows, args.fault);
-            }
+            if (gathers) live[n] = to[n] >= 0 && check_row(from[n], args.src.rows, args.fault);
             const u64 address = src[n] + (gathers ? row_offset(args.src.rows, from[n]) : 0);
             if (live[n] && !spec.piecemeal) stored[n] = load<V>(spec.src, address, column);
         }
@@ -77,6 +74,7 @@ KV_INLINE void copy(const Thread& thread, const CopySpec spec, const CopyArgs& a
             }
             stored[n] = encode(thread, spec.dst.dtype, x, args.dst.factor);
             if (gathers) {
+                live[n] = live[n] && check_row(to[n], args.dst.rows, args.fault);
                 dst[n] += row_offset(args.dst.rows, to[n]);
             } else if (scatters) {
                 // Only a move has pages.
